@@ -1,0 +1,45 @@
+//! Where the trail and the inbox read events from.
+
+use bytes::Bytes;
+
+use crate::{Message, Result};
+
+/// A durable subscription, read one batch at a time.
+///
+/// The reader commits a batch and only then acknowledges it, so an input must
+/// hand out again whatever was never acknowledged. After an error the reader
+/// waits briefly and calls again: the input reconnects by itself. Every call
+/// must end within a bounded time, and any call may be cancelled.
+pub trait Input: Send + 'static {
+    /// The next batch, in the broker's order and bounded in bytes.
+    ///
+    /// It returns as soon as there is anything, or with nothing after at most about a second.
+    fn receive(&mut self) -> impl Future<Output = Result<Vec<Received>>> + Send;
+
+    /// Acknowledges all that the last [`receive`](Input::receive) returned.
+    fn acknowledge(&mut self) -> impl Future<Output = Result<()>> + Send;
+
+    /// Goes back to the oldest message that nobody has acknowledged, including
+    /// those that a dead reader holds.
+    ///
+    /// A reader that keeps entities in order calls this when it becomes the only
+    /// reader, and after any error. Acknowledged messages may come again.
+    fn rewind(&mut self) -> impl Future<Output = Result<()>> + Send;
+
+    /// Whether every message so far has been acknowledged, by this reader or another.
+    fn is_drained(&mut self) -> impl Future<Output = Result<bool>> + Send;
+}
+
+/// One message from a broker: an event, or something that is not one.
+pub type Received = std::result::Result<Message, Unreadable>;
+
+/// A message that is not an event, or that the broker has lost. It is kept for an operator.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub struct Unreadable {
+    /// What is wrong with it.
+    pub reason: String,
+    /// Its headers as they arrived.
+    pub headers: Vec<(String, String)>,
+    /// Its body as it arrived.
+    pub body: Bytes,
+}
