@@ -1,14 +1,28 @@
 //! The seam between Counterfoil and brokers: a [`Destination`] takes events from
 //! the relay, and an [`Input`] hands them to the trail or an inbox.
 
+#[cfg(feature = "amqp")]
+mod amqp;
 mod destination;
 mod endpoint;
+#[cfg(feature = "file")]
+mod file;
 mod input;
 mod subject;
+#[cfg(any(feature = "amqp", feature = "webhook"))]
+mod tls;
+#[cfg(feature = "webhook")]
+mod webhook;
 mod wire;
 
+#[cfg(feature = "amqp")]
+pub use amqp::AmqpDestination;
 pub use destination::{Capacity, Delivery, Destination, Outcome};
 pub use endpoint::{Endpoint, Format, Tls};
+#[cfg(feature = "file")]
+pub use file::FileDestination;
 pub use input::{Input, Received, Unreadable};
 pub use subject::Subject;
+#[cfg(feature = "webhook")]
+pub use webhook::WebhookDestination;
 pub use wire::Binding;

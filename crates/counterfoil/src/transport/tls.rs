@@ -1,0 +1,72 @@
+//! Turns an endpoint's PEM files into a TLS client configuration.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+
+use super::Tls;
+use crate::{Error, Result};
+
+/// Trusts `tls.ca` alone if it is set, and otherwise the system's roots.
+///
+/// With a URL that is not `encrypted`, TLS settings are an error, because their
+/// owner believes that the connection is protected.
+pub(super) fn client_config(tls: &Tls, encrypted: bool) -> Result<ClientConfig> {
+    if !encrypted && *tls != Tls::default() {
+        return Err(Error::config(
+            "`tls` is set, but `url` is not encrypted; use its TLS scheme, or remove `tls`",
+        ));
+    }
+    let mut roots = RootCertStore::empty();
+    if let Some(ca) = &tls.ca {
+        for certificate in certificates("ca", ca)? {
+            roots.add(certificate).map_err(|error| unusable("ca", ca, error))?;
+        }
+    } else if encrypted {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        if roots.is_empty() {
+            return Err(Error::config(
+                "this system has no root certificates; install them, or set `tls.ca`",
+            ));
+        }
+    }
+    // Naming the provider here leaves the process-wide default to the application.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is simple to build")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(Error::config)?
+        .with_root_certificates(roots);
+    match (&tls.cert, &tls.key) {
+        (None, None) => Ok(builder.with_no_client_auth()),
+        (Some(cert), Some(key)) => builder
+            .with_client_auth_cert(certificates("cert", cert)?, private_key(key)?)
+            .map_err(|error| unusable("key", key, error)),
+        _ => Err(Error::config("`tls.cert` and `tls.key` go together; set both or neither")),
+    }
+}
+
+// The PEM parser's errors quote the file, which may hold a key, so they are not passed on.
+fn certificates(setting: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    match CertificateDer::pem_slice_iter(&read(setting, path)?).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err(unusable(setting, path, "it holds no certificate in PEM form")),
+    }
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_slice(&read("key", path)?)
+        .map_err(|_| unusable("key", path, "it holds no unencrypted private key in PEM form"))
+}
+
+fn read(setting: &str, path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|error| unusable(setting, path, error))
+}
+
+fn unusable(setting: &str, path: &Path, cause: impl Display) -> Error {
+    Error::config(format_args!("cannot use {} as `tls.{setting}`: {cause}", path.display()))
+}

@@ -1,0 +1,221 @@
+//! Webhooks: one signed HTTP POST for each event.
+
+mod outcome;
+mod signature;
+
+use std::fmt;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use percent_encoding::percent_decode_str;
+use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, Proxy, Response, redirect, retry};
+use secrecy::ExposeSecret;
+use tokio::sync::Semaphore;
+use url::Url;
+
+use self::signature::Signer;
+use super::{Binding, Capacity, Delivery, Destination, Endpoint, Outcome, tls};
+use crate::{Error, Result};
+
+const MAX_REQUESTS: usize = 32;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Many servers close an idle connection after five seconds, and a request that crosses that close fails.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_DRAIN_BYTES: usize = 64 * 1024;
+const MAX_DRAIN_TIME: Duration = Duration::from_millis(100);
+
+/// Posts each event to an `http://` or `https://` URL, as a CloudEvent in binary mode.
+///
+/// It signs as Standard Webhooks with each of the endpoint's `secrets`, and signs
+/// in with the URL's user and password or with `options.token`. Only a 2xx answer
+/// is a delivery.
+///
+/// ```
+/// use counterfoil::transport::{Endpoint, WebhookDestination};
+///
+/// let mut endpoint = Endpoint::new("http://localhost:8080/events");
+/// endpoint.secrets.push("whsec_c2hhcmVkIHdpdGggdGhlIHJlY2VpdmVy".into());
+/// let destination = WebhookDestination::new(&endpoint)?;
+/// # Ok::<(), counterfoil::Error>(())
+/// ```
+pub struct WebhookDestination {
+    client: Client,
+    url: Url,
+    signer: Signer,
+    requests: Semaphore,
+}
+
+impl WebhookDestination {
+    /// How a request's headers carry an event. A receiver can decode with it.
+    pub const BINDING: Binding = Binding {
+        prefix: "ce-",
+        content_type: "content-type",
+        escapes: true,
+        reserved: &[
+            "accept",
+            "accept-encoding",
+            "authorization",
+            "connection",
+            "content-*",
+            "cookie",
+            "expect",
+            "forwarded",
+            "host",
+            "keep-alive",
+            "proxy-*",
+            "te",
+            "trailer",
+            "transfer-encoding",
+            "upgrade",
+            "user-agent",
+            "via",
+            "webhook-*",
+            "x-forwarded-*",
+            "x-http-method*",
+            "x-method-override",
+            "x-original-url",
+            "x-real-ip",
+            "x-rewrite-url",
+        ],
+    };
+
+    /// Checks the settings and reads the certificates. It does not connect.
+    pub fn new(endpoint: &Endpoint) -> Result<WebhookDestination> {
+        endpoint.allow_only("a webhook", &["secret", "tls", "options.token", "options.proxy"])?;
+        let mut url = http_url("url", endpoint.url.expose_secret())?;
+        let authorization = take_authorization(&mut url, endpoint)?;
+        // The relay owns retries and the overall timeout. Everything else that could
+        // send an event twice, or elsewhere, or depend on the environment, is off.
+        let mut client = Client::builder()
+            .tls_backend_preconfigured(tls::client_config(&endpoint.tls, url.scheme() == "https")?)
+            .http1_only()
+            .redirect(redirect::Policy::none())
+            .referer(false)
+            .retry(retry::never())
+            .no_proxy()
+            .no_decompression()
+            .no_hickory_dns()
+            .connection_verbose(false)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .pool_max_idle_per_host(MAX_REQUESTS)
+            .tcp_nodelay(true)
+            .tcp_keepalive(Duration::from_secs(15))
+            .user_agent(concat!("counterfoil/", env!("CARGO_PKG_VERSION")))
+            .default_headers(
+                authorization.map(|value| (AUTHORIZATION, value)).into_iter().collect(),
+            );
+        if let Some(proxy) = endpoint.options.get("proxy") {
+            let proxy = Proxy::all(http_url("options.proxy", proxy.expose_secret())?);
+            client = client.proxy(proxy.map_err(|error| Error::config(error.without_url()))?);
+        }
+        Ok(WebhookDestination {
+            client: client.build().map_err(Error::config)?,
+            url,
+            signer: Signer::new(&endpoint.secrets)?,
+            requests: Semaphore::new(MAX_REQUESTS),
+        })
+    }
+
+    async fn post(&self, delivery: &Delivery) -> Outcome {
+        // A configured `batch_size` must not multiply the connections.
+        let _turn = self.requests.acquire().await;
+        let body = delivery.message.data.clone().unwrap_or_default();
+        let Some(headers) = self.headers(delivery, &body) else {
+            return Outcome::reject(
+                "HTTP cannot carry one of its headers, such as one with no name",
+            );
+        };
+        match self.client.post(self.url.clone()).headers(headers).body(body).send().await {
+            Ok(response) => {
+                let outcome = outcome::of_answer(response.status(), response.headers());
+                let _ = tokio::time::timeout(MAX_DRAIN_TIME, drain(response)).await;
+                outcome
+            }
+            Err(error) => outcome::of_failure(error),
+        }
+    }
+
+    fn headers(&self, delivery: &Delivery, body: &[u8]) -> Option<HeaderMap> {
+        let mut headers = HeaderMap::new();
+        let mut add = |name: &str, value: &str| {
+            headers.try_append(HeaderName::try_from(name).ok()?, value.try_into().ok()?).ok()
+        };
+        for (name, value) in Self::BINDING.encode(&delivery.message) {
+            add(&name, &value)?;
+        }
+        // Some servers refuse a POST without a length, even when it has no body.
+        add(CONTENT_LENGTH.as_str(), &body.len().to_string())?;
+        let (id, timestamp) = (delivery.key(), Timestamp::now().as_second().to_string());
+        add("webhook-id", &id)?;
+        add("webhook-timestamp", &timestamp)?;
+        if let Some(signature) = self.signer.sign(&id, &timestamp, body) {
+            add("webhook-signature", &signature)?;
+        }
+        Some(headers)
+    }
+}
+
+impl Destination for WebhookDestination {
+    async fn send(&self, batch: &[Delivery]) -> Vec<Outcome> {
+        join_all(batch.iter().map(|delivery| self.post(delivery))).await
+    }
+
+    /// Batches of one, so that a slow request delays no other.
+    fn capacity(&self) -> Capacity {
+        Capacity { batch_size: 1, batches: MAX_REQUESTS, atomic: false }
+    }
+}
+
+/// Shows only the origin: a webhook's path is often its secret.
+impl fmt::Debug for WebhookDestination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("WebhookDestination").field(&self.url.origin().ascii_serialization()).finish()
+    }
+}
+
+fn http_url(setting: &str, text: &str) -> Result<Url> {
+    match Url::parse(text) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        Ok(_) => {
+            Err(Error::config(format_args!("`{setting}` must start with http:// or https://")))
+        }
+        Err(error) => Err(Error::config(format_args!("`{setting}` is not a URL: {error}"))),
+    }
+}
+
+/// The `Authorization` header, if any. The URL loses its user and password.
+fn take_authorization(url: &mut Url, endpoint: &Endpoint) -> Result<Option<HeaderValue>> {
+    let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    let _ = (url.set_username(""), url.set_password(None));
+    let token = endpoint.options.get("token").map(|token| token.expose_secret().trim());
+    let value = match (login.as_str(), token) {
+        (":", None) => return Ok(None),
+        (":", Some("")) => return Err(Error::config("`options.token` is empty")),
+        (":", Some(token)) => format!("Bearer {token}"),
+        (login, None) => {
+            format!("Basic {}", BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(login))))
+        }
+        (_, Some(_)) => {
+            return Err(Error::config("`url` has a user and `options.token` is set; keep one"));
+        }
+    };
+    let mut value = HeaderValue::try_from(value)
+        .map_err(|_| Error::config("`options.token` holds a control character"))?;
+    value.set_sensitive(true);
+    Ok(Some(value))
+}
+
+/// Reads a short body to its end, only so that the connection can be used again.
+async fn drain(mut response: Response) {
+    let mut read_bytes = 0;
+    while read_bytes <= MAX_DRAIN_BYTES
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        read_bytes += chunk.len();
+    }
+}
