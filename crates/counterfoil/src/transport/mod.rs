@@ -8,8 +8,10 @@ mod endpoint;
 #[cfg(feature = "file")]
 mod file;
 mod input;
+#[cfg(feature = "redis")]
+mod redis;
 mod subject;
-#[cfg(any(feature = "amqp", feature = "webhook"))]
+#[cfg(any(feature = "amqp", feature = "redis", feature = "webhook"))]
 mod tls;
 #[cfg(feature = "webhook")]
 mod webhook;
@@ -22,6 +24,8 @@ pub use endpoint::{Endpoint, Format, Tls};
 #[cfg(feature = "file")]
 pub use file::FileDestination;
 pub use input::{Input, Received, Unreadable};
+#[cfg(feature = "redis")]
+pub use redis::{RedisDestination, RedisInput};
 pub use subject::Subject;
 #[cfg(feature = "webhook")]
 pub use webhook::WebhookDestination;

@@ -11,16 +11,25 @@ use rustls::{ClientConfig, RootCertStore};
 use super::Tls;
 use crate::{Error, Result};
 
-/// Trusts `tls.ca` alone if it is set, and otherwise the system's roots.
+/// Checks the settings, without reading their files.
 ///
 /// With a URL that is not `encrypted`, TLS settings are an error, because their
 /// owner believes that the connection is protected.
-pub(super) fn client_config(tls: &Tls, encrypted: bool) -> Result<ClientConfig> {
+pub(super) fn check(tls: &Tls, encrypted: bool) -> Result<()> {
     if !encrypted && *tls != Tls::default() {
         return Err(Error::config(
             "`tls` is set, but `url` is not encrypted; use its TLS scheme, or remove `tls`",
         ));
     }
+    if tls.cert.is_some() != tls.key.is_some() {
+        return Err(Error::config("`tls.cert` and `tls.key` go together; set both or neither"));
+    }
+    Ok(())
+}
+
+/// Trusts `tls.ca` alone if it is set, and otherwise the system's roots.
+pub(super) fn client_config(tls: &Tls, encrypted: bool) -> Result<ClientConfig> {
+    check(tls, encrypted)?;
     let mut roots = RootCertStore::empty();
     if let Some(ca) = &tls.ca {
         for certificate in certificates("ca", ca)? {
@@ -42,11 +51,10 @@ pub(super) fn client_config(tls: &Tls, encrypted: bool) -> Result<ClientConfig> 
         .map_err(Error::config)?
         .with_root_certificates(roots);
     match (&tls.cert, &tls.key) {
-        (None, None) => Ok(builder.with_no_client_auth()),
         (Some(cert), Some(key)) => builder
             .with_client_auth_cert(certificates("cert", cert)?, private_key(key)?)
             .map_err(|error| unusable("key", key, error)),
-        _ => Err(Error::config("`tls.cert` and `tls.key` go together; set both or neither")),
+        _ => Ok(builder.with_no_client_auth()),
     }
 }
 

@@ -1,0 +1,162 @@
+//! Reads a stream as one consumer of a group, and takes over what dead consumers hold.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use redis::{Cmd, FromRedisValue, Value, cmd};
+
+use super::server::{Server, within};
+use super::{DATA, FIELDS};
+use crate::transport::{Endpoint, Input, Received, Unreadable};
+use crate::{Error, ErrorKind, Result};
+
+const READ: &str = include_str!("read.lua");
+
+const BATCH_ENTRIES: usize = 500;
+/// A batch ends with the entry that reaches this size.
+const BATCH_BYTES: usize = 4 * 1024 * 1024;
+const WAIT_MS: u64 = 500;
+/// A consumer that has held an entry this long counts as dead. If it was only slow, the cost is a duplicate.
+const TAKEOVER_MS: u64 = 5000;
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Reads events from a Redis stream, through a consumer group.
+///
+/// Inputs with the same name share the entries. One that has been
+/// [rewound](Input::rewind) counts itself the only reader from then on.
+///
+/// ```
+/// use counterfoil::transport::{Endpoint, RedisInput};
+///
+/// let endpoint = Endpoint::new("redis://localhost:6379").subject("orders");
+/// let input = RedisInput::new(&endpoint, "warehouse")?;
+/// # Ok::<(), counterfoil::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct RedisInput {
+    server: Server,
+    stream: String,
+    group: String,
+    consumer: String,
+    takeover_ms: u64,
+    /// The entry ids of the last batch, until they are acknowledged.
+    received: Vec<String>,
+}
+
+/// What the script answers: the group's state before the read, and the entries.
+struct Read {
+    last_delivered: String,
+    pending: u64,
+    entries: Vec<(String, Vec<Bytes>)>,
+}
+
+impl RedisInput {
+    /// Checks the settings, without connecting. The stream is `counterfoil.audit` by default.
+    ///
+    /// `consumer_name` is the consumer group. A missing one is created, at the start of the stream.
+    pub fn new(endpoint: &Endpoint, consumer_name: &str) -> Result<RedisInput> {
+        let stream = endpoint.subject.as_deref().unwrap_or("counterfoil.audit");
+        if stream.is_empty() || stream.contains(['{', '}', '*', '>']) {
+            return Err(Error::config(format_args!(
+                "`subject` is {stream:?}; a Redis input reads one stream, so give its exact name"
+            )));
+        }
+        if consumer_name.is_empty() {
+            return Err(Error::config("a Redis input needs a name for its consumer group"));
+        }
+        Ok(RedisInput {
+            server: Server::new(endpoint)?,
+            stream: stream.to_owned(),
+            group: consumer_name.to_owned(),
+            consumer: format!("counterfoil-{}", uuid::Uuid::now_v7()),
+            takeover_ms: TAKEOVER_MS,
+            received: Vec::new(),
+        })
+    }
+
+    async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        let query = async {
+            let mut lease = self.server.lease().await?;
+            let reply = command.query_async(lease.commands()).await?;
+            lease.release();
+            Ok(reply)
+        };
+        let reply = within(REPLY_TIMEOUT, query).await;
+        reply.map_err(|error| Error::new(ErrorKind::Transport, self.server.explain(&error)))
+    }
+
+    async fn read(&self, max_entries: usize) -> Result<Read> {
+        let mut script = cmd("EVAL");
+        script.arg((READ, 1, &self.stream, &self.group, &self.consumer));
+        script.arg((self.takeover_ms, max_entries, BATCH_BYTES));
+        let (last_delivered, pending, entries) = self.query(&script).await?;
+        Ok(Read { last_delivered, pending, entries })
+    }
+
+    /// Whether the stream goes on after `id`. It takes nothing from the group.
+    async fn has_more(&self, id: &str, wait_ms: Option<u64>) -> Result<bool> {
+        let mut peek = cmd("XREAD");
+        peek.arg(wait_ms.map(|ms| ("BLOCK", ms))).arg(("COUNT", 1, "STREAMS", &self.stream, id));
+        Ok(self.query::<Value>(&peek).await? != Value::Nil)
+    }
+
+    fn decode(&self, id: &str, fields: &[Bytes]) -> Received {
+        let unreadable = |problem: &str| format!("entry {id} of stream {} {problem}", self.stream);
+        if fields.is_empty() {
+            let reason = unreadable("was trimmed or deleted before it was acknowledged");
+            return Err(Unreadable { reason, ..Unreadable::default() });
+        }
+        let (pairs, _) = fields.as_chunks();
+        let data = pairs.iter().position(|[name, _]| name == DATA);
+        let body = data.map(|index| pairs[index][1].clone()).unwrap_or_default();
+        let others = pairs.iter().enumerate().filter(|&(index, _)| Some(index) != data);
+        let headers: Option<Vec<_>> = (others.clone())
+            .map(|(_, [name, value])| str::from_utf8(name).ok().zip(str::from_utf8(value).ok()))
+            .collect();
+        match headers {
+            Some(headers) => FIELDS.decode(&headers, body),
+            None => {
+                let text = |bytes: &Bytes| bytes.escape_ascii().to_string();
+                let headers = others.map(|(_, [name, value])| (text(name), text(value))).collect();
+                Err(Unreadable {
+                    reason: unreadable("has a field that is not UTF-8"),
+                    headers,
+                    body,
+                })
+            }
+        }
+    }
+}
+
+impl Input for RedisInput {
+    async fn receive(&mut self) -> Result<Vec<Received>> {
+        self.received.clear();
+        let mut read = self.read(BATCH_ENTRIES).await?;
+        if read.entries.is_empty() && self.has_more(&read.last_delivered, Some(WAIT_MS)).await? {
+            read = self.read(BATCH_ENTRIES).await?;
+        }
+        let batch = read.entries.iter().map(|(id, fields)| self.decode(id, fields)).collect();
+        self.received.extend(read.entries.into_iter().map(|(id, _)| id));
+        Ok(batch)
+    }
+
+    async fn acknowledge(&mut self) -> Result<()> {
+        if !self.received.is_empty() {
+            self.query::<u64>(cmd("XACK").arg((&self.stream, &self.group, &self.received))).await?;
+            self.received.clear();
+        }
+        Ok(())
+    }
+
+    async fn rewind(&mut self) -> Result<()> {
+        // For good: a replaced reader may wake later and take a batch, which must not be passed over.
+        self.takeover_ms = 0;
+        self.received.clear();
+        Ok(())
+    }
+
+    async fn is_drained(&mut self) -> Result<bool> {
+        let group = self.read(0).await?;
+        Ok(group.pending == 0 && !self.has_more(&group.last_delivered, None).await?)
+    }
+}

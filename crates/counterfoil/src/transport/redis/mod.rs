@@ -1,0 +1,16 @@
+//! Redis Streams: one entry for each event, read through a consumer group.
+
+mod destination;
+mod input;
+mod server;
+
+pub use destination::RedisDestination;
+pub use input::RedisInput;
+
+use super::Binding;
+
+/// The field that holds the payload.
+const DATA: &str = "data";
+
+const FIELDS: Binding =
+    Binding { prefix: "", content_type: "datacontenttype", escapes: false, reserved: &[DATA] };
