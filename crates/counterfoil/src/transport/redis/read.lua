@@ -68,13 +68,19 @@ local function take_pending()
   end
 end
 
+-- A few at a time, since their size is unknown. Those that find no room stay pending,
+-- and so lead the next batch.
 local function take_new()
   while has_room() do
-    local reply = redis.call("XREADGROUP", "GROUP", group, consumer, "COUNT", 1, "STREAMS", stream, ">")
+    local reply = redis.call("XREADGROUP", "GROUP", group, consumer, "COUNT", 10, "STREAMS", stream, ">")
     if not reply then
       break
     end
-    add(reply[1][2][1])
+    for _, entry in ipairs(reply[1][2]) do
+      if has_room() then
+        add(entry)
+      end
+    end
   end
 end
 
