@@ -8,6 +8,8 @@ mod endpoint;
 #[cfg(feature = "file")]
 mod file;
 mod input;
+#[cfg(feature = "nats")]
+mod nats;
 #[cfg(feature = "redis")]
 mod redis;
 mod subject;
@@ -24,6 +26,8 @@ pub use endpoint::{Endpoint, Format, Tls};
 #[cfg(feature = "file")]
 pub use file::FileDestination;
 pub use input::{Input, Received, Unreadable};
+#[cfg(feature = "nats")]
+pub use nats::{NatsDestination, NatsInput};
 #[cfg(feature = "redis")]
 pub use redis::{RedisDestination, RedisInput};
 pub use subject::Subject;

@@ -1,0 +1,304 @@
+//! A durable pull consumer, for the life of one connection.
+//!
+//! Each message is acknowledged by itself, because acknowledging "all up to here" would
+//! include what another reader still holds.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use async_nats::{Message, Subject};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::connection::{Connection, Failure, Heard, Inbox, Request, api_answer, denial};
+use super::{BINDING, stream};
+use crate::transport::{Received, Unreadable};
+
+const BATCH_SIZE: usize = 2000;
+const BATCH_BYTES: usize = 4 << 20;
+const LONGEST_PULL: Duration = Duration::from_secs(1);
+/// After this, what a reader holds goes to another even without a rewind.
+const ACK_WAIT: Duration = Duration::from_secs(30);
+
+const CONSUMER_NOT_FOUND: u32 = 10014;
+const NO_MESSAGE_FOUND: u32 = 10037;
+
+/// Messages, each with the subject that acknowledges it.
+pub(super) type Batch = Vec<(Received, Subject)>;
+
+pub(super) struct Consumer {
+    connection: Connection,
+    pattern: String,
+    stream: String,
+    /// `STREAM.CONSUMER`, as the API's subjects have it.
+    path: String,
+    inbox: Inbox,
+    /// What an unfinished pull has brought. It is kept here so that cancelling loses nothing.
+    pulling: Option<Pull>,
+    max_bytes: usize,
+    replay: Option<Replay>,
+}
+
+#[derive(Default)]
+struct Pull {
+    batch: Batch,
+    bytes: usize,
+}
+
+/// Messages that were handed out before a rewind. They are read again from the stream
+/// itself, because the server redelivers in no particular order.
+struct Replay {
+    sequences: RangeInclusive<u64>,
+    /// The server ignores an acknowledgement whose delivery number is too low or too high.
+    last_delivery: u64,
+}
+
+#[derive(Deserialize)]
+struct Info {
+    config: Value,
+    delivered: Position,
+    ack_floor: Position,
+    num_ack_pending: u64,
+    num_pending: u64,
+}
+
+#[derive(Deserialize)]
+struct Position {
+    consumer_seq: u64,
+    stream_seq: u64,
+}
+
+impl Consumer {
+    /// Finds or makes the stream and the consumer.
+    pub(super) async fn attach(
+        connection: Connection,
+        pattern: &str,
+        name: &str,
+    ) -> Result<Consumer, Failure> {
+        let stream = only_stream(&connection, pattern).await?;
+        let path = format!("{stream}.{name}");
+        let info: Info = match connection.call(format!("CONSUMER.INFO.{path}"), &Value::Null).await
+        {
+            Err(failure) if failure.code() == Some(CONSUMER_NOT_FOUND) => {
+                let config = json!({
+                    "durable_name": name,
+                    "filter_subject": pattern,
+                    "deliver_policy": "all",
+                    "ack_policy": "explicit",
+                    "ack_wait": ACK_WAIT.as_nanos() as u64,
+                    "max_deliver": -1,
+                    // Readers bound what they hold, and a dead one must not stall the rest.
+                    "max_ack_pending": -1,
+                });
+                let request = json!({ "stream_name": stream, "config": config });
+                connection.call(format!("CONSUMER.DURABLE.CREATE.{path}"), &request).await?
+            }
+            info => info?,
+        };
+        if let Some(setting) = unfit(&info.config, pattern) {
+            return Err(Failure::Refused(format!(
+                "the consumer {name} of the stream {stream} needs {setting}; change or delete it, \
+                 or give this input another name"
+            )));
+        }
+        let (inbox, pattern) = (connection.inbox().await?, pattern.to_owned());
+        let (pulling, max_bytes, replay) = (None, BATCH_BYTES, None);
+        Ok(Consumer { connection, pattern, stream, path, inbox, pulling, max_bytes, replay })
+    }
+
+    /// Fails if the subject's messages no longer all go to this consumer's stream.
+    pub(super) async fn check_stream(&self) -> Result<(), Failure> {
+        if only_stream(&self.connection, &self.pattern).await? == self.stream {
+            return Ok(());
+        }
+        Err(Failure::Refused(format!("{} has moved to another stream", self.pattern)))
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Batch, Failure> {
+        match self.replay {
+            Some(_) => self.read_again().await,
+            None => self.pull().await,
+        }
+    }
+
+    async fn pull(&mut self) -> Result<Batch, Failure> {
+        // With both `no_wait` and `expires`, a pull waits for its first message and for no other.
+        let limits = json!({
+            "batch": BATCH_SIZE,
+            "max_bytes": self.max_bytes,
+            "no_wait": true,
+            "expires": LONGEST_PULL.as_nanos() as u64,
+        });
+        let request = Request::api(format_args!("CONSUMER.MSG.NEXT.{}", self.path), &limits);
+        let subject = request.subject.clone();
+        if self.pulling.is_none() {
+            self.connection.ask(&mut self.inbox, request).await?;
+        }
+        let pull = self.pulling.get_or_insert_default();
+        while pull.batch.len() < BATCH_SIZE && pull.bytes < self.max_bytes {
+            let mut message =
+                match self.connection.hear(&mut self.inbox, self.max_bytes - BATCH_BYTES).await? {
+                    Heard::Message(message) => message,
+                    Heard::Denial(text) => match denial(&text, &subject) {
+                        Some(failure) => return Err(failure),
+                        None => continue,
+                    },
+                };
+            if let Some(ack) = message.reply.take() {
+                pull.bytes += message.length;
+                pull.batch.push((decode(message), ack));
+            } else if self.inbox.number(&message) == Some(self.inbox.requests() - 1) {
+                let text = message.description.unwrap_or_default();
+                match message.status.map(u16::from) {
+                    Some(404 | 408) => {}
+                    // The next message is larger than a whole batch.
+                    Some(409) if text.contains("Exceeds MaxBytes") && pull.batch.is_empty() => {
+                        self.max_bytes *= 2;
+                    }
+                    Some(409) if text.contains("Exceeds MaxBytes") => {}
+                    Some(503) => return Err(Failure::NoResponders),
+                    _ => return Err(Failure::Refused(format!("JetStream ended a pull: {text}"))),
+                }
+                break;
+            }
+        }
+        Ok(self.pulling.take().unwrap_or_default().batch)
+    }
+
+    /// The next part of a replay, in the stream's order.
+    async fn read_again(&mut self) -> Result<Batch, Failure> {
+        #[derive(Deserialize)]
+        struct Answer {
+            message: Stored,
+        }
+        let Some(Replay { sequences, last_delivery }) = &self.replay else { return Ok(Vec::new()) };
+        let ((mut next, last), last_delivery) = (sequences.clone().into_inner(), *last_delivery);
+        let window = (4 * BATCH_BYTES / self.connection.max_payload().max(1)).clamp(1, 64);
+        let (mut batch, mut bytes, started) = (Batch::new(), 0, std::time::Instant::now());
+        while next <= last
+            && batch.len() < BATCH_SIZE
+            && bytes < BATCH_BYTES
+            && started.elapsed() < LONGEST_PULL
+        {
+            // Each answer is the first match from its number on, so neighbours may get the same.
+            let requests = (next..=last).take(window).map(|seq| {
+                let from = json!({ "seq": seq, "next_by_subj": self.pattern });
+                Request::api(format_args!("STREAM.MSG.GET.{}", self.stream), &from)
+            });
+            let requests: Vec<_> = requests.collect();
+            for answer in self.connection.exchange(requests.into_iter(), api_answer).await {
+                match answer {
+                    Ok(Answer { message }) if message.seq > last => next = last + 1,
+                    Ok(Answer { message }) if message.seq >= next && bytes < BATCH_BYTES => {
+                        next = message.seq + 1;
+                        bytes += message.hdrs.len() + message.data.len();
+                        let ack =
+                            format!("$JS.ACK.{}.1.{}.{last_delivery}.0.0", self.path, message.seq);
+                        batch.push((message.decode(), ack.into()));
+                    }
+                    Ok(_) => {}
+                    Err(failure) if failure.code() == Some(NO_MESSAGE_FOUND) => next = last + 1,
+                    Err(failure) => return Err(failure),
+                }
+                if bytes >= BATCH_BYTES {
+                    break;
+                }
+            }
+        }
+        self.replay = (next <= last).then_some(Replay { sequences: next..=last, last_delivery });
+        Ok(batch)
+    }
+
+    /// The server takes acknowledgements in order, so only the last asks for an answer.
+    pub(super) async fn acknowledge(&self, acks: &[Subject]) -> Result<(), Failure> {
+        let Some((last, rest)) = acks.split_last() else { return Ok(()) };
+        self.connection.tell(rest).await?;
+        let request = std::iter::once(Request::new(last.clone(), ""));
+        self.connection.exchange(request, |_| Some(Ok(()))).await.remove(0)
+    }
+
+    pub(super) async fn rewind(&mut self) -> Result<(), Failure> {
+        // What a cancelled pull still brings must fall within the replay.
+        if self.pulling.is_some() {
+            self.pull().await?;
+        }
+        let Info { delivered, ack_floor, num_ack_pending, .. } = self.info().await?;
+        self.replay = (num_ack_pending > 0).then_some(Replay {
+            sequences: ack_floor.stream_seq + 1..=delivered.stream_seq,
+            last_delivery: delivered.consumer_seq,
+        });
+        Ok(())
+    }
+
+    pub(super) async fn is_drained(&self) -> Result<bool, Failure> {
+        let info = self.info().await?;
+        Ok(info.num_pending == 0 && info.num_ack_pending == 0)
+    }
+
+    async fn info(&self) -> Result<Info, Failure> {
+        self.connection.call(format!("CONSUMER.INFO.{}", self.path), &Value::Null).await
+    }
+}
+
+async fn only_stream(connection: &Connection, pattern: &str) -> Result<String, Failure> {
+    match &stream::ensure(connection, pattern).await?[..] {
+        [stream] => Ok(stream.clone()),
+        streams => Err(Failure::Refused(format!(
+            "{pattern} spans the streams {}; add one input for each, with a narrower `subject`",
+            streams.join(", ")
+        ))),
+    }
+}
+
+/// The setting that an existing consumer lacks, if it would skip or lose messages.
+fn unfit(config: &Value, pattern: &str) -> Option<String> {
+    let needs = [
+        (config["filter_subject"] == pattern, &*format!("the filter subject {pattern}")),
+        (config["deliver_subject"].is_null(), "to be a pull consumer"),
+        (config["ack_policy"] == "explicit", "explicit acknowledgements"),
+        (config["max_deliver"].as_i64().is_none_or(|most| most < 0), "unlimited deliveries"),
+        (config["headers_only"] != true, "to deliver bodies"),
+    ];
+    needs.into_iter().find(|(met, _)| !met).map(|(_, setting)| setting.to_owned())
+}
+
+fn decode(message: Message) -> Received {
+    let mut headers = Vec::with_capacity(16);
+    for (name, values) in message.headers.iter().flat_map(|headers| headers.iter()) {
+        headers.extend(values.iter().map(|value| (name.as_ref(), value.as_str())));
+    }
+    BINDING.decode(&headers, message.payload)
+}
+
+/// A message as the API returns it, in base64.
+#[derive(Deserialize)]
+struct Stored {
+    seq: u64,
+    #[serde(default)]
+    hdrs: String,
+    #[serde(default)]
+    data: String,
+}
+
+impl Stored {
+    fn decode(&self) -> Received {
+        let bytes = |text| {
+            BASE64_STANDARD.decode(text).map_err(|error| Unreadable {
+                reason: format!("JetStream returned message {} garbled: {error}", self.seq),
+                ..Unreadable::default()
+            })
+        };
+        let (block, body) = (bytes(&self.hdrs)?, bytes(&self.data)?.into());
+        let text = String::from_utf8_lossy(&block);
+        let lines = text.lines().skip(1).filter(|line| !line.is_empty());
+        let fields = lines.map(|line| line.split_once(':').unwrap_or((line, "")));
+        let headers: Vec<_> = fields.map(|(name, value)| (name, value.trim())).collect();
+        if str::from_utf8(&block).is_ok() {
+            return BINDING.decode(&headers, body);
+        }
+        let headers = headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        Err(Unreadable { reason: "its headers are not UTF-8".into(), headers, body })
+    }
+}

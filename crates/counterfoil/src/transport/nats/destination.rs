@@ -1,0 +1,219 @@
+//! Publishes events to JetStream, a whole batch at a time, and reads its acknowledgements.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_nats::HeaderMap;
+use async_nats::header::NATS_MESSAGE_ID;
+use serde::Deserialize;
+use tokio::sync::Mutex;
+
+use super::connection::{ApiError, Connection, Failure, Request};
+use super::server::Servers;
+use super::{BINDING, stream, subjects};
+use crate::transport::{Capacity, Delivery, Destination, Endpoint, Outcome, Subject};
+use crate::{Error, Result};
+
+const DEFAULT_SUBJECT: &str = "counterfoil.{topic}";
+/// A refused connection costs the server nothing, so its return can be noticed at once.
+const RECONNECT_DELAY: Duration = Duration::from_millis(50);
+
+const MESSAGE_TOO_LARGE: u32 = 10054;
+const HEADERS_TOO_LARGE: u32 = 10097;
+
+/// Delivers events to a JetStream stream, and makes the stream if it is missing.
+///
+/// ```
+/// use counterfoil::transport::{Endpoint, NatsDestination};
+///
+/// let endpoint = Endpoint::new("nats://localhost:4222").subject("events.{type}");
+/// let destination = NatsDestination::new(&endpoint)?;
+/// # Ok::<(), counterfoil::Error>(())
+/// ```
+pub struct NatsDestination {
+    servers: Servers,
+    subject: Subject,
+    /// What the stream should take, if one pattern can say it.
+    pattern: Option<String>,
+    /// The last attempt to connect, and when it ended.
+    link: Mutex<Option<(Result<Arc<Connection>, Failure>, Instant)>>,
+}
+
+impl NatsDestination {
+    /// Checks the settings. It connects when it first sends.
+    ///
+    /// The subject defaults to `counterfoil.{topic}`.
+    pub fn new(endpoint: &Endpoint) -> Result<NatsDestination> {
+        let template = endpoint.subject.as_deref().unwrap_or(DEFAULT_SUBJECT);
+        let subject = Subject::new(template)?;
+        if let Some(fault) = subjects::fault(&subject.with("type", "topic")) {
+            return Err(Error::config(format_args!(
+                "`subject` {template:?} {fault}; write one such as \"events.{{type}}\""
+            )));
+        }
+        let (servers, pattern) = (Servers::new(endpoint)?, subjects::of_template(template));
+        Ok(NatsDestination { servers, subject, pattern, link: Mutex::default() })
+    }
+
+    async fn connection(&self) -> Result<Arc<Connection>, Failure> {
+        let asked = Instant::now();
+        let mut link = self.link.lock().await;
+        match link.take() {
+            Some((Ok(open), at)) if !open.is_broken() => link.insert((Ok(open), at)),
+            // Batches that queued behind a failed attempt share its answer.
+            Some((Err(failure), at)) if at > asked => link.insert((Err(failure), at)),
+            _ => link.insert((self.connect().await, Instant::now())),
+        }
+        .0
+        .clone()
+    }
+
+    async fn connect(&self) -> Result<Arc<Connection>, Failure> {
+        let connection = Connection::open(&self.servers).await?;
+        // Looking first matters when a plain subscriber hides that the stream is missing.
+        // A user who may only publish cannot look, and need not.
+        if let Some(pattern) = &self.pattern
+            && let Err(failure @ Failure::Unreachable(_)) =
+                stream::ensure(&connection, pattern).await
+        {
+            return Err(failure);
+        }
+        Ok(Arc::new(connection))
+    }
+
+    /// The message for an event, or why the server would not survive it.
+    fn request(&self, delivery: &Delivery, max_payload: usize) -> Result<Request, String> {
+        let subject = self.subject.of(&delivery.message);
+        if let Some(fault) = subjects::fault(&subject) {
+            return Err(format!("with its type or topic filled in, the NATS subject {fault}"));
+        }
+        let body = delivery.message.data.clone().unwrap_or_default();
+        let key = delivery.key();
+        let line = |name: &str, value: &str| name.len() + ": \r\n".len() + value.len();
+        let mut bytes = "NATS/1.0\r\n\r\n".len() + line("Nats-Msg-Id", &key) + body.len();
+        let mut headers = HeaderMap::new();
+        headers.insert(NATS_MESSAGE_ID, key);
+        for (name, value) in BINDING.encode(&delivery.message) {
+            bytes += line(&name, &value);
+            headers.insert(name, value.into_owned());
+        }
+        if bytes > max_payload {
+            return Err(format!(
+                "it takes {bytes} bytes, and the NATS server's max_payload is {max_payload}"
+            ));
+        }
+        Ok(Request { subject: subject.into_owned().into(), headers, body })
+    }
+
+    /// Publishes the events at `indexes` and sets their outcomes. Returns those that found no stream.
+    async fn publish(
+        &self,
+        connection: &Connection,
+        batch: &[Delivery],
+        indexes: Vec<usize>,
+        outcomes: &mut [Outcome],
+    ) -> Vec<usize> {
+        let max_payload = connection.max_payload();
+        let mut sent = Vec::with_capacity(indexes.len());
+        let requests = indexes.into_iter().filter_map(|index| {
+            let request = self.request(&batch[index], max_payload);
+            let request = request.map_err(|reason| outcomes[index] = Outcome::Reject { reason });
+            request.ok().inspect(|_| sent.push(index))
+        });
+        let answers = connection.exchange(requests, acknowledgement).await;
+        let mut strays = Vec::new();
+        for (index, answer) in sent.into_iter().zip(answers) {
+            if let Err(Failure::NoResponders) = answer {
+                strays.push(index);
+            }
+            outcomes[index] =
+                answer.map_or_else(|failure| outcome(&failure), |()| Outcome::Delivered);
+        }
+        strays
+    }
+
+    /// Makes a stream for these subjects: by our pattern, or one by one where that
+    /// would overlap a stream of someone else's.
+    async fn provide(
+        &self,
+        connection: &Connection,
+        wanted: BTreeSet<Cow<'_, str>>,
+    ) -> Result<(), Failure> {
+        for subject in self.pattern.as_deref().into_iter().chain(wanted.iter().map(|s| &**s)) {
+            stream::ensure(connection, subject).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Destination for NatsDestination {
+    async fn send(&self, batch: &[Delivery]) -> Vec<Outcome> {
+        let connection = match self.connection().await {
+            Ok(connection) => connection,
+            Err(failure) => return vec![outcome(&failure); batch.len()],
+        };
+        let mut unfinished = Unfinished(Some(&connection));
+        let mut outcomes = vec![Outcome::unavailable(""); batch.len()];
+        let all = (0..batch.len()).collect();
+        let strays = self.publish(&connection, batch, all, &mut outcomes).await;
+        if !strays.is_empty() {
+            let wanted =
+                strays.iter().map(|&index| self.subject.of(&batch[index].message)).collect();
+            match self.provide(&connection, wanted).await {
+                Ok(()) => drop(self.publish(&connection, batch, strays, &mut outcomes).await),
+                Err(failure) => {
+                    let reason = format!(
+                        "no stream answers on the subject, and none could be made: {failure}"
+                    );
+                    strays
+                        .iter()
+                        .for_each(|&index| outcomes[index] = Outcome::unavailable(&reason));
+                }
+            }
+        }
+        unfinished.0 = None;
+        outcomes
+    }
+
+    fn capacity(&self) -> Capacity {
+        Capacity { batch_size: 500, batches: 8, atomic: false }
+    }
+}
+
+/// Gives up the connection of a `send` that the relay drops at its timeout.
+struct Unfinished<'a>(Option<&'a Connection>);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        self.0.map(Connection::abandon);
+    }
+}
+
+/// Reads JetStream's answer to a publish. Any other reply is some subscriber's.
+fn acknowledgement(body: &[u8]) -> Option<Result<(), Failure>> {
+    #[derive(Deserialize)]
+    struct Answer<'a> {
+        #[serde(borrow, default)]
+        stream: Cow<'a, str>,
+        #[serde(default)]
+        seq: u64,
+        error: Option<ApiError>,
+    }
+    let answer: Answer = serde_json::from_slice(body).ok()?;
+    match answer.error {
+        Some(error) => (error.err_code != 0).then_some(Err(Failure::Api(error))),
+        None => (!answer.stream.is_empty() && answer.seq > 0).then_some(Ok(())),
+    }
+}
+
+fn outcome(failure: &Failure) -> Outcome {
+    match (failure, failure.code()) {
+        (_, Some(MESSAGE_TOO_LARGE | HEADERS_TOO_LARGE)) => Outcome::reject(failure),
+        (Failure::Unreachable(_), _) => {
+            Outcome::Unavailable { reason: failure.to_string(), delay: Some(RECONNECT_DELAY) }
+        }
+        _ => Outcome::unavailable(failure),
+    }
+}
