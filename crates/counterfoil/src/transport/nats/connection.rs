@@ -221,7 +221,7 @@ impl Connection {
         tokio::select! {
             biased;
             done = work => done.ok_or_else(|| self.notices.lost()),
-            _ = broken.wait_for(Option::is_some) => Err(self.notices.lost()),
+            () = broken.wait_for(Option::is_some).map(drop) => Err(self.notices.lost()),
             () = tokio::time::sleep(patience) => Err(self.abandon()),
         }
     }

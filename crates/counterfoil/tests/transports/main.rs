@@ -1,0 +1,5 @@
+//! The transports against real servers: one conformance suite, and each one's own tests.
+
+#[cfg(feature = "nats")]
+mod nats;
+mod suite;

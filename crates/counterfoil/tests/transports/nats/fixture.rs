@@ -1,0 +1,103 @@
+//! A NATS server for the conformance suite, and a plain client to look at it with.
+
+use async_nats::jetstream::{self, Context};
+use async_nats::{Client, ConnectOptions};
+use counterfoil::Message;
+use counterfoil::transport::{Endpoint, NatsDestination, NatsInput};
+use counterfoil_testkit::{Nats, Proxy};
+use serde_json::Value;
+
+use crate::suite::{self, Fixture, Network, Readable, SECRET};
+
+/// Starts the build of the server that this test binary is for.
+pub(super) async fn start(config: &str) -> Nats {
+    let mut nats = super::stopped_server();
+    nats.configure(config).unwrap();
+    nats.start_again().await.unwrap();
+    nats
+}
+
+pub(super) fn signed_in(url: &str, login: &str) -> Endpoint {
+    Endpoint::new(url.replace("://", &format!("://{login}@")))
+}
+
+/// A server without users ignores the password.
+pub(super) async fn client(nats: &Nats) -> Client {
+    let options = ConnectOptions::with_user_and_password("app".into(), SECRET.into());
+    let patience = std::time::Duration::from_secs(60);
+    options.connection_timeout(patience).connect(nats.url()).await.unwrap()
+}
+
+pub(super) async fn jetstream(nats: &Nats) -> Context {
+    jetstream::new(client(nats).await)
+}
+
+/// Calls JetStream's API, which must agree.
+pub(super) async fn api(nats: &Nats, operation: &str, body: Value) -> Value {
+    let answer: Value = jetstream(nats).await.request(operation.to_owned(), &body).await.unwrap();
+    assert_eq!(answer["error"], Value::Null);
+    answer
+}
+
+pub(super) async fn stream_info(nats: &Nats, stream: &str) -> Value {
+    api(nats, &format!("STREAM.INFO.{stream}"), serde_json::json!({})).await
+}
+
+pub(super) struct Server {
+    pub(super) nats: Nats,
+    proxy: Proxy,
+}
+
+impl Server {
+    fn endpoint(&self, password: &str) -> Endpoint {
+        signed_in(&self.proxy.url(&self.nats.url()), &format!("app:{password}"))
+    }
+}
+
+impl Fixture for Server {
+    type Destination = NatsDestination;
+
+    // The data alone would fit, but not with its headers.
+    const TOO_BIG: Option<usize> = Some((1 << 20) - 10);
+
+    async fn start() -> Server {
+        let nats = start(&format!("authorization {{ user: app, password: {SECRET} }}")).await;
+        Server { proxy: Proxy::start(nats.port()).await.unwrap(), nats }
+    }
+
+    fn destination(&self) -> NatsDestination {
+        NatsDestination::new(&self.endpoint(SECRET)).unwrap()
+    }
+
+    async fn arrived(&mut self) -> Vec<Message> {
+        let count = stream_info(&self.nats, "COUNTERFOIL").await["state"]["messages"].as_u64();
+        let reader = uuid::Uuid::now_v7().to_string();
+        let mut input = NatsInput::new(&self.endpoint(SECRET), &reader).unwrap();
+        suite::read(&mut input, count.unwrap() as usize).await
+    }
+}
+
+impl Network for Server {
+    fn proxy(&self) -> &Proxy {
+        &self.proxy
+    }
+
+    fn stranger(&self, password: &str) -> NatsDestination {
+        NatsDestination::new(&self.endpoint(password)).unwrap()
+    }
+}
+
+impl Readable for Server {
+    type Input = NatsInput;
+
+    fn input(&self) -> NatsInput {
+        NatsInput::new(&self.endpoint(SECRET), "readers").unwrap()
+    }
+
+    async fn publish_foreign(&mut self, body: &'static [u8]) {
+        let jetstream = jetstream(&self.nats).await;
+        jetstream.publish("counterfoil.audit", body.into()).await.unwrap().await.unwrap();
+    }
+}
+
+suite::conformance!(Server: destination, network, input);
