@@ -111,7 +111,8 @@ fn append(path: &Path, mode: u32, lines: &[u8]) -> io::Result<()> {
         let before = file.metadata()?;
         if before.len() == 0 {
             // Syncing a new file does not save its name.
-            File::open(path.parent().unwrap_or(path))?.sync_all()?;
+            let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+            File::open(real.with_file_name(""))?.sync_all()?;
         }
         if let Err(error) = write_lines(&file, before.len(), lines) {
             // Take back the part that fitted. If this fails too, the next write ends the line.

@@ -1,5 +1,9 @@
 //! The transports against real servers: one conformance suite, and each one's own tests.
 
+#[cfg(feature = "file")]
+mod file;
 #[cfg(feature = "nats")]
 mod nats;
 mod suite;
+#[cfg(feature = "webhook")]
+mod webhook;

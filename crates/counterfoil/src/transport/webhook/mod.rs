@@ -1,5 +1,6 @@
 //! Webhooks: one signed HTTP POST for each event.
 
+mod headers;
 mod outcome;
 mod signature;
 
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
@@ -18,7 +20,7 @@ use tokio::sync::Semaphore;
 use url::Url;
 
 use self::signature::Signer;
-use super::{Binding, Capacity, Delivery, Destination, Endpoint, Outcome, tls};
+use super::{Capacity, Delivery, Destination, Endpoint, Outcome, Received, tls};
 use crate::{Error, Result};
 
 const MAX_REQUESTS: usize = 32;
@@ -50,39 +52,6 @@ pub struct WebhookDestination {
 }
 
 impl WebhookDestination {
-    /// How a request's headers carry an event. A receiver can decode with it.
-    pub const BINDING: Binding = Binding {
-        prefix: "ce-",
-        content_type: "content-type",
-        escapes: true,
-        reserved: &[
-            "accept",
-            "accept-encoding",
-            "authorization",
-            "connection",
-            "content-*",
-            "cookie",
-            "expect",
-            "forwarded",
-            "host",
-            "keep-alive",
-            "proxy-*",
-            "te",
-            "trailer",
-            "transfer-encoding",
-            "upgrade",
-            "user-agent",
-            "via",
-            "webhook-*",
-            "x-forwarded-*",
-            "x-http-method*",
-            "x-method-override",
-            "x-original-url",
-            "x-real-ip",
-            "x-rewrite-url",
-        ],
-    };
-
     /// Checks the settings and reads the certificates. It does not connect.
     pub fn new(endpoint: &Endpoint) -> Result<WebhookDestination> {
         endpoint.allow_only("a webhook", &["secret", "tls", "options.token", "options.proxy"])?;
@@ -121,6 +90,11 @@ impl WebhookDestination {
         })
     }
 
+    /// Reads the event in a request, for a receiver. It does not check the signature.
+    pub fn decode(headers: &[(&str, &str)], body: Bytes) -> Received {
+        headers::decode(headers, body)
+    }
+
     async fn post(&self, delivery: &Delivery) -> Outcome {
         // A configured `batch_size` must not multiply the connections.
         let _turn = self.requests.acquire().await;
@@ -145,7 +119,7 @@ impl WebhookDestination {
         let mut add = |name: &str, value: &str| {
             headers.try_append(HeaderName::try_from(name).ok()?, value.try_into().ok()?).ok()
         };
-        for (name, value) in Self::BINDING.encode(&delivery.message) {
+        for (name, value) in headers::encode(&delivery.message) {
             add(&name, &value)?;
         }
         // Some servers refuse a POST without a length, even when it has no body.
