@@ -4,6 +4,8 @@
 mod file;
 #[cfg(feature = "nats")]
 mod nats;
+#[cfg(feature = "redis")]
+mod redis;
 mod suite;
 #[cfg(feature = "webhook")]
 mod webhook;
