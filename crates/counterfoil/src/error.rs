@@ -13,6 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    index: Option<usize>,
     cause: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -41,7 +42,7 @@ pub enum ErrorKind {
 impl Error {
     /// Makes an error, for your own [`Input`](crate::transport::Input) or transaction type.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Error {
-        Error { kind, message: clean(&message.to_string()), cause: None }
+        Error { kind, message: clean(&message.to_string()), index: None, cause: None }
     }
 
     pub(crate) fn config(message: impl fmt::Display) -> Error {
@@ -58,6 +59,20 @@ impl Error {
     ) -> Error {
         self.cause = Some(Box::new(cause));
         self
+    }
+
+    pub(crate) fn at(self, index: usize) -> Error {
+        let is_one_event = matches!(self.kind, ErrorKind::Invalid | ErrorKind::Conflict);
+        Error { index: is_one_event.then_some(index), ..self }
+    }
+
+    pub(crate) fn after(self, staged: usize) -> Error {
+        Error { index: self.index.map(|index| staged + index), ..self }
+    }
+
+    /// Which of the events being staged was refused, counting from 0.
+    pub fn index(&self) -> Option<usize> {
+        self.index
     }
 
     /// What sort of thing went wrong.

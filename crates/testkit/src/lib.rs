@@ -28,6 +28,7 @@ mod rabbitmq;
 mod scratch;
 mod wait;
 mod watchdog;
+pub mod workload;
 
 pub use broker::{Broker, Nats, NatsServer, Redis, RedisServer};
 #[cfg(feature = "tls")]

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::{DEFAULT_TOPIC, Event, JSON};
+use super::{DEFAULT_TOPIC, Event, JSON, YEAR_ONE};
 use crate::{Error, Result};
 
 /// Deeper JSON is carried as opaque bytes, because database parsers recurse.
@@ -81,6 +81,48 @@ impl Message {
         serde_json::from_slice(self.data.as_deref().unwrap_or(b"null")).map_err(|error| {
             Error::invalid(format_args!("the data of event {} does not fit: {error}", self.id))
         })
+    }
+
+    /// Every text field that it has, with its headers' names and values.
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        let optional = [
+            &self.entity,
+            &self.actor,
+            &self.tenant,
+            &self.correlation_id,
+            &self.traceparent,
+            &self.content_type,
+        ];
+        let headers = self.headers.iter().flat_map(|(name, value)| [name, value]);
+        [&self.source, &self.id, &self.topic, &self.r#type]
+            .into_iter()
+            .chain(optional.into_iter().flatten())
+            .chain(headers)
+    }
+
+    /// The bytes in its fields.
+    pub(crate) fn size(&self) -> usize {
+        self.texts().map(String::len).sum::<usize>() + self.data.as_ref().map_or(0, Bytes::len)
+    }
+
+    /// Whether both databases can store it. What an outbox staged always passes;
+    /// what another producer sent may not.
+    pub(crate) fn check_storable(&self) -> Result<(), &'static str> {
+        if self.texts().any(|text| text.contains('\0')) {
+            return Err("one of its fields holds a NUL character");
+        }
+        if self.source.len() + self.id.len() + self.topic.len() > 2000 {
+            return Err(
+                "its source, id and topic take more than 2,000 bytes, which is too much for an index",
+            );
+        }
+        if self.occurred_at.is_some_and(|time| time < YEAR_ONE) {
+            return Err("its time is before the year 1");
+        }
+        if self.position.is_some_and(|position| position.cast_signed() < 1) {
+            return Err("its position is out of range");
+        }
+        Ok(())
     }
 
     /// The payload as text, if it claims to be JSON and is.

@@ -2,6 +2,7 @@
 
 mod json;
 mod message;
+mod state;
 
 use std::collections::BTreeMap;
 
@@ -10,11 +11,25 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 pub use message::Message;
+pub use state::State;
 
 use crate::{Error, Result};
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const DEFAULT_TOPIC: &str = "audit";
+pub(crate) const YEAR_ONE: Timestamp = Timestamp::constant(-62_135_596_800, 0);
+
+/// Checks a name that goes into subjects and headers as it is. `also` are the
+/// characters that it may have besides a topic's.
+pub(crate) fn check_name(key: &str, name: &str, also: &str) -> Result<()> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c) || also.contains(c);
+    if (1..=128).contains(&name.len()) && name.chars().all(allowed) {
+        return Ok(());
+    }
+    Err(Error::config(format_args!(
+        "`{key}` is {name:?}; it must be 1 to 128 of the characters A-Z a-z 0-9 _.-{also}"
+    )))
+}
 
 /// Something that happened, ready to be staged.
 ///

@@ -43,3 +43,14 @@ pub struct Unreadable {
     /// Its body as it arrived.
     pub body: Bytes,
 }
+
+impl Unreadable {
+    /// Sets aside a message that was read but cannot be used. The body is its JSON form.
+    pub(crate) fn of(message: &Message, reason: String) -> Unreadable {
+        Unreadable {
+            reason,
+            headers: Vec::new(),
+            body: serde_json::to_vec(message).unwrap_or_default().into(),
+        }
+    }
+}

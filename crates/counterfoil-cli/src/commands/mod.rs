@@ -1,0 +1,86 @@
+//! The commands, one file each.
+
+mod demo;
+mod migrate;
+mod outbox;
+mod run;
+mod stage;
+mod status;
+mod trail;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use counterfoil::{Page, Paging};
+
+use crate::config::Config;
+use crate::{Global, output};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Migrate if needed, then deliver events and feed the trail
+    Run(run::Args),
+    /// Run a sample workflow on SQLite and show its audit trail
+    Demo(demo::Args),
+    /// Create or upgrade Counterfoil's tables
+    Migrate(migrate::Args),
+    /// Stage events from JSON Lines, all or nothing
+    Stage(stage::Args),
+    /// Show the health of each destination and of the trail; exit with 1 if something needs attention
+    Status,
+    /// Look into deliveries and operate them
+    #[command(subcommand)]
+    Outbox(outbox::Command),
+    /// Read the audit trail
+    #[command(subcommand)]
+    Trail(trail::Command),
+}
+
+impl Command {
+    pub(crate) async fn run(self, global: &Global) -> Result<ExitCode> {
+        let (config, json) = (|| Config::load(global), global.json);
+        match self {
+            Command::Run(args) => run::run(args, &config()?).await?,
+            Command::Demo(args) => demo::run(args, json).await?,
+            Command::Migrate(args) => migrate::run(args, &config()?, json).await?,
+            Command::Stage(args) => stage::run(args, &config()?, json).await?,
+            Command::Status => return status::run(&config()?, json).await,
+            Command::Outbox(command) => outbox::run(command, &config()?, json).await?,
+            Command::Trail(command) => trail::run(command, &config()?, json).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct PageArgs {
+    /// The most to list, up to 10000
+    #[arg(long, default_value_t = 100)]
+    limit: usize,
+    /// Go on from where the last page ended
+    #[arg(long, value_name = "NEXT")]
+    after: Option<String>,
+}
+
+impl PageArgs {
+    fn paging(self) -> Paging {
+        Paging { limit: self.limit, after: self.after }
+    }
+}
+
+fn print_page<T: serde::Serialize>(
+    page: &Page<T>,
+    json: bool,
+    table: impl FnOnce(&[T]) -> Result<()>,
+) -> Result<()> {
+    if json {
+        return output::json(page);
+    }
+    if page.items.is_empty() {
+        return output::line("Nothing matches.");
+    }
+    table(&page.items)?;
+    page.next
+        .iter()
+        .try_for_each(|next| output::line(format_args!("\nThere is more: add --after {next}")))
+}

@@ -1,0 +1,261 @@
+//! `counterfoil outbox`: its arguments, and the commands that change something.
+
+mod look;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use counterfoil::outbox::{Filter, Outbox, Request, State};
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{PageArgs, print_page};
+use crate::config::{Config, wrong};
+use crate::{output, time, wiring};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List deliveries, in the order of staging
+    List {
+        #[command(flatten)]
+        filter: FilterArgs,
+        #[command(flatten)]
+        page: PageArgs,
+        /// Show payloads too
+        #[arg(long)]
+        data: bool,
+    },
+    /// Tell where events are, and why
+    Show {
+        #[command(flatten)]
+        filter: FilterArgs,
+        /// Show payloads too
+        #[arg(long)]
+        data: bool,
+    },
+    /// Try failed, dead-lettered or postponed events again now, with all their attempts
+    Retry(Change),
+    /// Give up undelivered events; this needs --reason
+    Discard(Change),
+    /// Send delivered events again, under the same ids
+    Replay(Change),
+    /// Stop sending to a destination; its events wait
+    Pause(Control),
+    /// End a pause
+    Resume(Control),
+    /// Stop keeping events for a destination that is gone
+    Forget {
+        #[command(flatten)]
+        control: Control,
+        /// Only for this topic, which it no longer takes
+        #[arg(long)]
+        topic: Option<String>,
+    },
+    /// Delete delivered events whose retention has ended; `run` does this by itself
+    Prune {
+        /// In place of the retention, such as 1d or 0s
+        #[arg(long, value_name = "AGE", value_parser = time::duration)]
+        older_than: Option<Duration>,
+    },
+    /// List what operators have done, newest first
+    Actions(PageArgs),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct FilterArgs {
+    /// Only the events with these ids
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+    /// pending, delivered, retryable_failure, deferred, failed, dead_lettered, held or discarded
+    #[arg(long)]
+    state: Option<State>,
+    /// The destination's name
+    #[arg(long, value_name = "NAME")]
+    destination: Option<String>,
+    /// The events' topic
+    #[arg(long)]
+    topic: Option<String>,
+    /// The position in --topic
+    #[arg(long, requires = "topic")]
+    position: Option<u64>,
+    /// What they happened to, such as task/42
+    #[arg(long)]
+    entity: Option<String>,
+    /// What happened, such as task.approved
+    #[arg(long)]
+    r#type: Option<String>,
+    /// Occurred at or after: 2026-10-01 (UTC), 2026-10-01T09:30+02:00, or 7d for seven days ago
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
+    since: Option<Timestamp>,
+    /// Occurred before this time
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
+    until: Option<Timestamp>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Change {
+    #[command(flatten)]
+    filter: FilterArgs,
+    /// Every event that the command applies to, in place of ids or a filter
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    who: Who,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Control {
+    /// The destination's name
+    destination: String,
+    #[command(flatten)]
+    who: Who,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Who {
+    /// Why, for the record
+    #[arg(long)]
+    reason: Option<String>,
+    /// Who does this, for the record [default: your login name]
+    #[arg(long, value_name = "NAME", env = "COUNTERFOIL_OPERATOR")]
+    by: Option<String>,
+    /// Only tell what would change
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl From<FilterArgs> for Filter {
+    fn from(
+        FilterArgs { ids, state, destination, topic, position, entity, r#type, since, until }: FilterArgs,
+    ) -> Filter {
+        Filter { ids, state, destination, topic, position, entity, r#type, since, until }
+    }
+}
+
+impl Who {
+    fn request<'a>(&self) -> Request<'a> {
+        let login = || std::env::var("SUDO_USER").ok().or_else(|| whoami::username().ok());
+        let request =
+            Request::by(&self.by.clone().or_else(login).unwrap_or_else(|| "unknown".to_owned()));
+        request.reason(self.reason.as_deref().unwrap_or_default()).dry_run(self.dry_run)
+    }
+
+    /// Says what was done: `verb` is the command, and `done` its past tense.
+    fn report(
+        &self,
+        verb: &str,
+        done: &str,
+        what: &str,
+        mut fields: serde_json::Value,
+        json: bool,
+    ) -> Result<()> {
+        (fields["action"], fields["dry_run"]) = (verb.into(), self.dry_run.into());
+        match (json, self.dry_run) {
+            (true, _) => output::json(&fields),
+            (false, true) => output::line(format_args!("Would {verb} {what}.")),
+            (false, false) => output::line(format_args!("{done} {what}.")),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Verb {
+    Retry,
+    Discard,
+    Replay,
+}
+
+pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result<()> {
+    let database = config.connect_outbox().await?;
+    let outbox = &wiring::outbox(config, &database)?;
+    let result = match command {
+        Command::List { filter, page, data } => {
+            look::list(outbox, &filter.into(), &page.paging(), data, json).await
+        }
+        Command::Show { filter, data } => look::show(outbox, &filter.into(), data, json).await,
+        Command::Actions(page) => {
+            print_page(&outbox.actions(&page.paging()).await?, json, look::actions)
+        }
+        Command::Retry(args) => change(outbox, Verb::Retry, args, json).await,
+        Command::Discard(args) => change(outbox, Verb::Discard, args, json).await,
+        Command::Replay(args) => change(outbox, Verb::Replay, args, json).await,
+        Command::Pause(Control { destination, who }) => {
+            outbox.pause(&destination, who.request()).await?;
+            who.report("pause", "Paused", &destination, json!({ "destination": destination }), json)
+        }
+        Command::Resume(Control { destination, who }) => {
+            outbox.resume(&destination, who.request()).await?;
+            who.report(
+                "resume",
+                "Resumed",
+                &destination,
+                json!({ "destination": destination }),
+                json,
+            )
+        }
+        Command::Forget { control: Control { destination, who }, topic } => {
+            let count = outbox.forget(&destination, topic.as_deref(), who.request()).await?;
+            let what =
+                format!("{destination} and its {}", output::count(count, "undelivered event"));
+            who.report(
+                "forget",
+                "Forgot",
+                &what,
+                json!({ "destination": destination, "count": count }),
+                json,
+            )
+        }
+        Command::Prune { older_than } => match outbox.prune(older_than.or(config.retention)).await?
+        {
+            count if json => output::json(&json!({ "action": "prune", "count": count })),
+            count => output::line(format_args!("Pruned {}.", output::count(count, "event"))),
+        },
+    };
+    database.close().await;
+    result
+}
+
+async fn change(
+    outbox: &Outbox,
+    verb: Verb,
+    Change { filter, all, who }: Change,
+    json: bool,
+) -> Result<()> {
+    let filter = Filter::from(filter);
+    if !all && filter == Filter::default() {
+        return Err(wrong(
+            "name the events by their ids or a filter such as --state, or pass --all",
+        ));
+    }
+    if matches!(verb, Verb::Discard)
+        && who.reason.as_ref().is_none_or(|reason| reason.trim().is_empty())
+    {
+        return Err(wrong("a discard needs --reason, which goes on record"));
+    }
+    let bar = ProgressBar::new(1000)
+        .with_style(ProgressStyle::with_template("{bar:40} {percent}% {msg}")?);
+    let request = who.request().on_progress(|count, share| {
+        bar.set_position((share * 1000.0) as u64);
+        bar.set_message(output::count(count, "event"));
+    });
+    let (name, done, count) = match verb {
+        Verb::Retry => ("retry", "Queued a retry of", outbox.retry(&filter, request).await),
+        Verb::Discard => ("discard", "Discarded", outbox.discard(&filter, request).await),
+        Verb::Replay => ("replay", "Queued a replay of", outbox.replay(&filter, request).await),
+    };
+    bar.finish_and_clear();
+    let count = count?;
+    if let (0, Some(id)) = (count, filter.ids.first()) {
+        let states: Vec<_> = outbox
+            .show(id, false)
+            .await?
+            .deliveries
+            .iter()
+            .map(|entry| entry.state.as_str())
+            .collect();
+        let states = if states.is_empty() { "left out".to_owned() } else { states.join(" and ") };
+        bail!("nothing to {name}: {id} is {states}; `counterfoil outbox show` tells more");
+    }
+    who.report(name, done, &output::count(count, "event"), json!({ "count": count }), json)
+}

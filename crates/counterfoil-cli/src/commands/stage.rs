@@ -1,0 +1,115 @@
+//! `counterfoil stage`.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use counterfoil::outbox::Outbox;
+use counterfoil::{Error, ErrorKind, Event};
+
+use crate::config::Config;
+use crate::output;
+
+/// Room for 8 MiB as base64.
+const MAX_LINE_BYTES: u64 = 12 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// One event a line, such as {"type": "task.approved", "entity": "task/42"} [default: standard input]
+    file: Option<PathBuf>,
+}
+
+pub(super) async fn run(args: Args, config: &Config, json: bool) -> Result<()> {
+    let database = config.connect_outbox().await?;
+    database.check(&config.setup).await?;
+    let (name, input): (_, Box<dyn Read>) = match args.file.filter(|path| path.as_os_str() != "-") {
+        Some(path) => (
+            path.display().to_string(),
+            Box::new(File::open(&path).with_context(|| format!("cannot read {}", path.display()))?),
+        ),
+        None => ("standard input".to_owned(), Box::new(io::stdin())),
+    };
+    // All is read and checked first, so that no transaction stays open while a pipe is slow.
+    let (spool, line_numbers) =
+        spool(input).map_err(|error| anyhow!("{name}, {error:#}; nothing was staged"))?;
+    let events = BufReader::new(spool).lines().map(|line| {
+        let event =
+            line.map_err(serde_json::Error::io).and_then(|line| serde_json::from_str(&line));
+        event.map_err(|error| {
+            Error::new(
+                ErrorKind::Database,
+                format_args!("cannot read back a temporary file: {error}"),
+            )
+        })
+    });
+    let staged =
+        Outbox::new(&database).import(events).await.map_err(|error| match error.index() {
+            Some(index) => {
+                anyhow!("{name}, line {}: {error}; nothing was staged", line_numbers[index])
+            }
+            None => error.into(),
+        })?;
+    database.close().await;
+    if json {
+        return output::json(&serde_json::json!({ "staged": staged }));
+    }
+    output::line(format_args!("Staged {}.", output::count(staged as u64, "event")))
+}
+
+/// Copies the lines that hold events to a temporary file, and returns it with the number that each had.
+fn spool(input: impl Read) -> Result<(File, Vec<u64>)> {
+    let mut spool = BufWriter::new(tempfile::tempfile().context("cannot make a temporary file")?);
+    let (mut input, mut bytes, mut numbers) = (BufReader::new(input), Vec::new(), Vec::new());
+    for number in 1.. {
+        bytes.clear();
+        if input
+            .by_ref()
+            .take(MAX_LINE_BYTES + 1)
+            .read_until(b'\n', &mut bytes)
+            .with_context(|| format!("line {number}"))?
+            == 0
+        {
+            break;
+        }
+        if let Some(line) = check(&bytes).with_context(|| format!("line {number}"))? {
+            writeln!(spool, "{line}").context("cannot write a temporary file")?;
+            numbers.push(number);
+        }
+    }
+    let mut spool = spool.into_inner()?;
+    spool.rewind()?;
+    Ok((spool, numbers))
+}
+
+/// The line's event as text, or none if the line is blank.
+fn check(bytes: &[u8]) -> Result<Option<&str>> {
+    if bytes.len() as u64 > MAX_LINE_BYTES {
+        bail!("the line is longer than any event can be: data has a limit of 8 MiB");
+    }
+    let line = str::from_utf8(bytes)
+        .ok()
+        .filter(|line| !line.contains('\0'))
+        .context("this is not UTF-8 text; save the file as UTF-8")?;
+    // Files that were joined together have a byte order mark at each start.
+    let line = line.trim_start_matches('\u{feff}').trim();
+    if line.is_empty() {
+        return Ok(None);
+    }
+    if !line.starts_with('{') {
+        bail!("expected one JSON object a line, such as {{\"type\": \"task.approved\"}}");
+    }
+    let Err(error) = serde_json::from_str::<Event>(line) else { return Ok(Some(line)) };
+    let message = error.to_string();
+    let message = output::short(
+        message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message),
+        300,
+    );
+    match error.classify() {
+        serde_json::error::Category::Data => bail!("{message} (column {})", error.column()),
+        serde_json::error::Category::Eof => {
+            bail!("malformed JSON: the line ends early; keep each event on one line")
+        }
+        _ => bail!("malformed JSON at column {}: {message}", error.column()),
+    }
+}

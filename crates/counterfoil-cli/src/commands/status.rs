@@ -1,0 +1,133 @@
+//! `counterfoil status`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use counterfoil::outbox::DestinationStatus;
+use counterfoil::trail::{self, Trail};
+use serde::Serialize;
+
+use crate::config::Config;
+use crate::output::{self, cell, printable};
+use crate::wiring;
+
+#[derive(Serialize)]
+struct Status {
+    healthy: bool,
+    source: Option<String>,
+    retention_seconds: Option<f64>,
+    destinations: Vec<DestinationStatus>,
+    trail: Option<trail::Status>,
+}
+
+pub(super) async fn run(config: &Config, json: bool) -> Result<ExitCode> {
+    let databases = config.connect().await?;
+    let mut status = Status {
+        healthy: true,
+        source: None,
+        retention_seconds: None,
+        destinations: Vec::new(),
+        trail: None,
+    };
+    if let Some(database) = &databases.outbox {
+        let outbox = wiring::outbox(config, database)?.status().await?;
+        (status.healthy, status.destinations) = (outbox.healthy, outbox.destinations);
+        (status.source, status.retention_seconds) =
+            (Some(outbox.source), Some(outbox.retention_seconds));
+    }
+    if let Some(database) = &databases.trail {
+        status.healthy &=
+            status.trail.insert(Trail::new(database).status().await?).problems.is_empty();
+    }
+    databases.close().await;
+    // The exit code must tell the health even if the reader has gone.
+    let printed = if json { output::json(&status) } else { print(&status) };
+    printed.or_else(|error| if output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
+    Ok(if status.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn print(status: &Status) -> Result<()> {
+    let of = status.source.as_ref().map(|source| format!(": {source}")).unwrap_or_default();
+    output::line(format_args!("{}{of}", if status.healthy { "Healthy" } else { "Not healthy" }))?;
+    if !status.destinations.is_empty() {
+        output::line("")?;
+        let header = [
+            "DESTINATION",
+            "TOPIC",
+            "STATE",
+            "PENDING",
+            "OLDEST",
+            "RETRYING",
+            "DEFERRED",
+            "HELD",
+            "FAILED",
+            "DEAD",
+            "RETRIES",
+            "OWNER",
+        ];
+        output::table(header, status.destinations.iter().map(row))?;
+    }
+    let mut notes = Vec::new();
+    for destination in &status.destinations {
+        let place = format!(
+            "{} ({})",
+            destination.name.as_deref().unwrap_or("no destination"),
+            destination.topic
+        );
+        let is_told =
+            |error: &&String| destination.problems.iter().any(|problem| problem.contains(*error));
+        let last_error = destination.last_error.as_ref().filter(|error| !is_told(error));
+        let last_error = last_error.map(|error| {
+            format!("last error, at {}: {error}", output::time(destination.last_error_at))
+        });
+        let skipped = (destination.skipped > 0).then(|| {
+            format!("it started after the first {}", output::count(destination.skipped, "event"))
+        });
+        let told = destination
+            .problems
+            .iter()
+            .chain(&last_error)
+            .chain(&destination.holds_pruning)
+            .chain(&skipped);
+        notes.extend(told.map(|note| format!("{place}: {note}")));
+    }
+    if let Some(trail) = &status.trail {
+        notes.push(format!(
+            "trail: {}, {} absorbed",
+            output::count(trail.size, "record"),
+            output::count(trail.duplicates, "duplicate")
+        ));
+        notes.extend(trail.problems.iter().map(|problem| format!("trail: {problem}")));
+    }
+    if !notes.is_empty() {
+        output::line("")?;
+    }
+    notes.iter().try_for_each(|note| output::line(printable(note)))
+}
+
+fn row(destination: &DestinationStatus) -> [String; 12] {
+    let about = |count: u64| {
+        format!("{}{count}", if destination.estimated && count > 0 { "~" } else { "" })
+    };
+    let oldest = destination
+        .oldest_pending_seconds
+        .map(|seconds| format!("{:#}", jiff::SignedDuration::from_secs(seconds as i64)));
+    [
+        cell(destination.name.as_ref()),
+        destination.topic.clone(),
+        destination.state.to_string(),
+        about(destination.pending),
+        cell(oldest),
+        destination.retryable_failure.to_string(),
+        if destination.name.is_none() {
+            about(destination.deferred)
+        } else {
+            destination.deferred.to_string()
+        },
+        destination.held.to_string(),
+        destination.failed.to_string(),
+        destination.dead_lettered.to_string(),
+        destination.retries.to_string(),
+        cell(destination.owner.as_ref()),
+    ]
+}

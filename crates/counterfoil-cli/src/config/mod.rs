@@ -1,0 +1,139 @@
+//! The config, put together from the file, the options and the environment.
+
+mod file;
+mod read;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use counterfoil::{Database, Error, ErrorKind, Setup};
+pub(crate) use file::{Destination, Input};
+
+use crate::Global;
+
+const DEFAULT_FILE: &str = "counterfoil.toml";
+const DEFAULT_DATABASE: &str = "sqlite://counterfoil.db";
+
+pub(crate) struct Config {
+    /// The outbox's database. A process that is only a trail has none.
+    pub(crate) database: Option<String>,
+    pub(crate) setup: Setup,
+    pub(crate) retention: Option<Duration>,
+    pub(crate) destinations: BTreeMap<String, Destination>,
+    /// The trail's database, if this config has a trail.
+    pub(crate) trail_database: Option<String>,
+    pub(crate) inputs: BTreeMap<String, Input>,
+}
+
+/// A config's databases. They are one and the same if the trail has none of its own.
+pub(crate) struct Databases {
+    pub(crate) outbox: Option<Database>,
+    pub(crate) trail: Option<Database>,
+}
+
+impl Databases {
+    pub(crate) async fn close(self) {
+        for database in [self.outbox, self.trail].into_iter().flatten() {
+            database.close().await;
+        }
+    }
+}
+
+/// An error that exits with 2.
+pub(crate) fn wrong(problem: impl std::fmt::Display) -> anyhow::Error {
+    Error::new(ErrorKind::Config, problem).into()
+}
+
+impl Config {
+    pub(crate) fn load(global: &Global) -> Result<Config> {
+        let path =
+            global.config.as_deref().or(Some(Path::new(DEFAULT_FILE)).filter(|path| path.exists()));
+        let file = match path {
+            Some(path) => {
+                let name = path.display();
+                let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
+                    std::io::ErrorKind::InvalidData => {
+                        wrong(format_args!("{name} is not UTF-8; save it as UTF-8"))
+                    }
+                    _ => wrong(format_args!("cannot read {name}: {error}")),
+                })?;
+                read::parse(&text).map_err(|problem| wrong(format_args!("{name}, {problem}")))?
+            }
+            None => file::File {
+                destinations: [("trail".into(), Destination::to_own_trail())].into(),
+                ..Default::default()
+            },
+        };
+
+        let has_trail = file.trail.is_some()
+            || file
+                .destinations
+                .values()
+                .any(|destination| crate::wiring::is_trail(&destination.url));
+        let trail = file.trail.unwrap_or_default();
+        let is_only_trail = trail.database.is_some() && file.destinations.is_empty();
+        let fallback = || {
+            std::env::var("COUNTERFOIL_DATABASE")
+                .ok()
+                .filter(|url| !url.is_empty())
+                .unwrap_or(DEFAULT_DATABASE.into())
+        };
+        let database =
+            global.database.clone().or(file.database).or_else(|| (!is_only_trail).then(fallback));
+        let setup = file.source.into_iter().fold(Setup::new(), Setup::source);
+        Ok(Config {
+            trail_database: trail.database.or(database.clone()).filter(|_| has_trail),
+            database,
+            setup: file.default_topic.into_iter().fold(setup, Setup::default_topic),
+            retention: file.retention.map(|span| span.0),
+            destinations: file.destinations,
+            inputs: trail.inputs,
+        })
+    }
+
+    /// The trail's database, if it is not the outbox's.
+    pub(crate) fn separate_trail(&self) -> Option<&str> {
+        self.trail_database.as_deref().filter(|_| self.trail_database != self.database)
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Databases> {
+        let outbox = match self.database {
+            Some(_) => Some(self.connect_outbox().await?),
+            None => None,
+        };
+        let trail = match self.separate_trail() {
+            Some(_) => Some(self.connect_trail().await?),
+            None => outbox.clone().filter(|_| self.trail_database.is_some()),
+        };
+        Ok(Databases { outbox, trail })
+    }
+
+    pub(crate) async fn connect_outbox(&self) -> Result<Database> {
+        let url = self.database.as_ref().ok_or_else(|| {
+            wrong("this config is only a trail; set `database` or pass --database")
+        })?;
+        Ok(Database::connect(url.trim()).await?)
+    }
+
+    /// Without a `[trail]`, it is the one in the outbox's database.
+    pub(crate) async fn connect_trail(&self) -> Result<Database> {
+        match self.separate_trail() {
+            Some(url) => Database::connect(url.trim()).await.context("`trail.database`"),
+            None => self.connect_outbox().await,
+        }
+    }
+
+    /// Migrates both databases, and tells whether either changed.
+    pub(crate) async fn migrate(&self, databases: &Databases) -> Result<bool> {
+        let mut changed = false;
+        if let Some(outbox) = &databases.outbox {
+            changed |= outbox.migrate(&self.setup).await?;
+        }
+        if let Some(trail) = &databases.trail {
+            changed |= trail.migrate(&Setup::new()).await.context("`trail.database`")?;
+        }
+        Ok(changed)
+    }
+}

@@ -1,0 +1,91 @@
+//! From the config's text to its keys: substitutions, and errors that name the line but never quote it.
+
+use std::ops::Range;
+
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
+
+use super::file::File;
+
+/// What is wrong, starting with its line.
+pub(super) fn parse(text: &str) -> Result<File, String> {
+    let text = text.trim_start_matches('\u{feff}');
+    let at = |span: Option<Range<usize>>, problem: &str| {
+        let Some(before) = span.and_then(|span| text.get(..span.start)) else {
+            return problem.to_owned();
+        };
+        let number = before.matches('\n').count() + 1;
+        // The value may be a secret, so only its key is repeated.
+        match before.rsplit('\n').next().and_then(|line| line.split_once('=')) {
+            Some((key, _)) => format!("line {number}, `{}`: {problem}", key.trim()),
+            None => format!("line {number}: {problem}"),
+        }
+    };
+    let mut table = DeTable::parse(text).map_err(|error| at(error.span(), error.message()))?;
+    let mut values = table.get_mut().iter_mut();
+    values
+        .try_for_each(|(_, value)| substitute_in(value))
+        .map_err(|(span, problem)| at(Some(span), &problem))?;
+    File::deserialize(Deserializer::from(table))
+        .map_err(|error| at(error.span(), &without_value(error.message())))
+}
+
+/// Serde quotes a value of the wrong type, which may be a secret in the wrong place.
+fn without_value(message: &str) -> String {
+    match message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
+        Some((_, "a sequence")) => "expected a list, as in [\"…\"]".to_owned(),
+        Some((_, "a string")) => {
+            "expected text in quotes, with a unit if it is a duration".to_owned()
+        }
+        Some((_, "u32" | "usize" | "f64")) => "expected a number".to_owned(),
+        Some((_, expected)) if expected.starts_with("struct") => {
+            "expected a table of keys".to_owned()
+        }
+        Some((_, expected)) => format!("expected {expected}"),
+        None => message.replace("field", "key"),
+    }
+}
+
+/// Works on parsed values, so that what is put in cannot change the file's structure.
+fn substitute_in(value: &mut Spanned<DeValue<'_>>) -> Result<(), (Range<usize>, String)> {
+    let span = value.span();
+    match value.get_mut() {
+        DeValue::String(text) => {
+            *text = substitute(text).map_err(|problem| (span, problem))?.into()
+        }
+        DeValue::Array(items) => items.iter_mut().try_for_each(substitute_in)?,
+        DeValue::Table(table) => {
+            table.iter_mut().try_for_each(|(_, value)| substitute_in(value))?
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// `${NAME}` is a variable of the environment, `${file:PATH}` a file's text, and `$${` a plain `${`.
+fn substitute(mut text: &str) -> Result<String, String> {
+    let mut result = String::new();
+    while let Some((before, rest)) = text.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            result.extend([before, "${"]);
+            text = rest;
+            continue;
+        }
+        let (name, rest) = rest
+            .split_once('}')
+            .ok_or("a `${` is not closed; write `$${` for the characters themselves")?;
+        let value = match name.strip_prefix("file:") {
+            Some(path) => {
+                let contents = std::fs::read_to_string(path)
+                    .map_err(|error| format!("cannot read {path}: {error}"))?;
+                contents.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
+            }
+            None => std::env::var(name)
+                .map_err(|_| format!("the environment variable {name} is not set"))?,
+        };
+        result.extend([before, &value]);
+        text = rest;
+    }
+    Ok(result + text)
+}

@@ -1,0 +1,54 @@
+//! Durations and times as people type them.
+
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use jiff::{Span, SpanRelativeTo, Timestamp, civil};
+
+/// `500ms`, `15s`, `5m`, `1h 30m`, `7d`, `2 weeks`.
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    let span =
+        text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    span.ok().and_then(|span| span.try_into().ok()).ok_or_else(|| {
+        format!("{text:?} is not a duration; write a number and a unit from ms to weeks, such as \"500ms\", \"5m\" or \"7d\"")
+    })
+}
+
+/// A time with an offset; a date or a time without one, in UTC; or how long ago.
+pub(crate) fn moment(text: &str) -> Result<Timestamp, String> {
+    let text = text.trim();
+    let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
+    let ago = || Timestamp::now().checked_sub(duration(text.trim_end_matches("ago")).ok()?).ok();
+    text.parse().ok().or_else(in_utc).or_else(ago).ok_or_else(|| {
+        "write a date such as 2026-10-01 (in UTC), a time such as 2026-10-01T09:30+02:00, or an age such as 7d".to_owned()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_need_a_fixed_unit() {
+        assert_eq!(duration("7d"), Ok(Duration::from_secs(7 * 86_400)));
+        assert_eq!(duration(" 1.5s"), Ok(Duration::from_millis(1500)));
+        for unclear in ["5", "1 month", "-1s", ""] {
+            assert!(duration(unclear).is_err(), "{unclear}");
+        }
+    }
+
+    #[test]
+    fn times_are_utc_unless_they_say() {
+        for spelling in
+            ["2026-10-01", "2026-10-01 00:00", "2026-10-01T02:00+02:00", "2026-10-01t00:00:00z"]
+        {
+            assert_eq!(moment(spelling).unwrap().to_string(), "2026-10-01T00:00:00Z");
+        }
+        assert!(moment("1h ago").unwrap() < moment("59m").unwrap());
+        assert!(moment("01/10/2026").is_err());
+    }
+}

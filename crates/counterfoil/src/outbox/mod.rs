@@ -1,0 +1,88 @@
+//! Looking into the outbox and operating it: status, lists, retries, discards, replays and pruning.
+
+mod backlog;
+mod commands;
+mod control;
+mod list;
+mod overview;
+mod prune;
+mod record;
+mod route;
+mod scan;
+mod status;
+
+use std::time::Duration;
+
+pub use list::{Entry, Report, Skipped};
+pub(crate) use overview::NOBODY;
+pub(crate) use prune::Pruner;
+pub use record::{Action, Request};
+pub(crate) use route::{Route, chain};
+pub use scan::Filter;
+pub use status::{Condition, DestinationStatus, Status};
+
+pub use crate::event::State;
+use crate::store::Budget;
+use crate::{Database, Event, Result};
+
+pub(crate) const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 86_400);
+
+/// A database's outbox, as an operator sees it. It works whether or not a relay is running.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> counterfoil::Result<()> {
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let database = counterfoil::Database::connect(&format!("sqlite://{}/app.db", folder.path().display())).await?;
+/// # database.migrate(&counterfoil::Setup::new()).await?;
+/// use counterfoil::outbox::{Filter, Outbox, Request, State};
+///
+/// let outbox = Outbox::new(&database);
+/// if !outbox.status().await?.healthy {
+///     let dead = Filter { state: Some(State::DeadLettered), ..Filter::default() };
+///     outbox.retry(&dead, Request::by("alice")).await?;
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Outbox {
+    database: Database,
+    /// Each destination's name, route and whether it is enabled, to stand in until a relay has stored any.
+    planned: Vec<(String, Route, bool)>,
+}
+
+impl Outbox {
+    /// The outbox in this database.
+    pub fn new(database: &Database) -> Outbox {
+        Outbox::planning(database, Vec::new())
+    }
+
+    pub(crate) fn planning(database: &Database, planned: Vec<(String, Route, bool)>) -> Outbox {
+        Outbox { database: database.clone(), planned }
+    }
+
+    /// Stages any number of events in a transaction of its own, all or none, and
+    /// returns how many it was given. Use [`stage`](crate::stage) for an event that goes with a change.
+    ///
+    /// The events must come without long waits, as from a file. If one is refused,
+    /// [`Error::index`](crate::Error::index) tells which.
+    pub async fn import(&self, events: impl IntoIterator<Item = Result<Event>>) -> Result<usize> {
+        let mut session = self.database.begin().await?;
+        let (mut events, mut staged) = (events.into_iter(), 0);
+        loop {
+            let (mut chunk, mut budget) = (Vec::new(), Budget::new(4 << 20));
+            while let Some(event) = events.next().transpose()? {
+                let payload = event.data.as_ref().map_or(0, String::len)
+                    + event.bytes.as_ref().map_or(0, |bytes| bytes.len());
+                chunk.push(event);
+                if !budget.admits(payload as i64 + 2048) {
+                    break;
+                }
+            }
+            if chunk.is_empty() {
+                return session.commit().await.map(|()| staged);
+            }
+            session.stage(&chunk).await.map_err(|error| error.after(staged))?;
+            staged += chunk.len();
+        }
+    }
+}

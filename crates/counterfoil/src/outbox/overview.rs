@@ -1,0 +1,127 @@
+//! The destinations, topics and cursors, from which every event's state follows.
+
+use std::collections::BTreeMap;
+
+use super::{Outbox, Route};
+use crate::event::State;
+use crate::store::{CursorRow, DestinationRow, Session, Tally};
+use crate::{Error, ErrorKind, Result};
+
+/// The destination in a parked row for an event that was discarded while no destination took its topic.
+pub(crate) const NOBODY: &str = "";
+
+pub(super) struct Overview {
+    pub(super) source: String,
+    pub(super) default_topic: String,
+    pub(super) heads: BTreeMap<String, i64>,
+    pub(super) pruned_to: BTreeMap<String, i64>,
+    pub(super) destinations: Vec<(DestinationRow, Route)>,
+    cursors: Vec<CursorRow>,
+    pub(super) tallies: Vec<Tally>,
+}
+
+/// One topic as one destination gets it, or as nobody does.
+#[derive(Clone, Copy)]
+pub(super) struct Lane<'a> {
+    pub(super) topic: &'a str,
+    pub(super) destination: Option<&'a (DestinationRow, Route)>,
+    pub(super) cursor: Option<&'a CursorRow>,
+    /// The cursor's position, or where it will start.
+    pub(super) position: i64,
+}
+
+impl Outbox {
+    pub(super) async fn overview(&self, session: &mut Session) -> Result<Overview> {
+        let settings = session.settings().await?;
+        let mut destinations = stored_destinations(session).await?;
+        if destinations.is_empty() {
+            let planned = self.planned.iter().cloned();
+            destinations.extend(planned.map(|(name, route, enabled)| {
+                (DestinationRow { name, enabled, ..Default::default() }, route)
+            }));
+        }
+        Ok(Overview {
+            source: settings.source,
+            default_topic: settings.default_topic,
+            heads: session.heads().await?.topics,
+            pruned_to: session.pruned_to().await?,
+            destinations,
+            cursors: session.cursors(None).await?,
+            tallies: session.tallies(None).await?,
+        })
+    }
+}
+
+pub(super) async fn stored_destinations(
+    session: &mut Session,
+) -> Result<Vec<(DestinationRow, Route)>> {
+    let rows = session.destinations(None).await?.into_iter();
+    rows.map(|row| Route::parse(&row.route).map(|route| (row, route))).collect()
+}
+
+impl Overview {
+    /// A topic has a lane for each destination that takes it or once did, or else one for nobody.
+    pub(super) fn lanes<'a>(&'a self, topic: &'a str) -> Vec<Lane<'a>> {
+        let start = self.pruned_to.get(topic).copied().unwrap_or(0);
+        let lanes = self.destinations.iter().filter_map(|destination| {
+            let cursor = self
+                .cursors
+                .iter()
+                .find(|cursor| cursor.destination == destination.0.name && cursor.topic == topic);
+            let position = cursor.map_or(start, |cursor| cursor.position);
+            (cursor.is_some() || destination.1.takes_topic(topic)).then_some(Lane {
+                topic,
+                destination: Some(destination),
+                cursor,
+                position,
+            })
+        });
+        let lanes: Vec<_> = lanes.collect();
+        if lanes.is_empty() {
+            vec![Lane { topic, destination: None, cursor: None, position: start }]
+        } else {
+            lanes
+        }
+    }
+
+    pub(super) fn head(&self, topic: &str) -> i64 {
+        self.heads.get(topic).copied().unwrap_or(0)
+    }
+
+    pub(super) fn tally(&self, lane: &Lane<'_>, state: State) -> Option<&Tally> {
+        self.tallies.iter().find(|tally| {
+            tally.state == state && (&*tally.destination, &*tally.topic) == lane.key()
+        })
+    }
+
+    pub(super) fn destination(&self, name: &str) -> Result<&(DestinationRow, Route)> {
+        self.destinations.iter().find(|(row, _)| row.name == name).ok_or_else(|| {
+            let names: Vec<_> = self.destinations.iter().map(|(row, _)| &*row.name).collect();
+            let known = if names.is_empty() { "none yet".to_owned() } else { names.join(", ") };
+            Error::new(
+                ErrorKind::NotFound,
+                format_args!("there is no destination {name:?}; this database has: {known}"),
+            )
+        })
+    }
+}
+
+impl<'a> Lane<'a> {
+    pub(super) fn name(&self) -> Option<&'a str> {
+        self.destination.map(|(row, _)| &*row.name)
+    }
+
+    /// Its destination and topic, as parked rows have them.
+    pub(super) fn key(&self) -> (&'a str, &'a str) {
+        (self.name().unwrap_or(NOBODY), self.topic)
+    }
+
+    pub(super) fn route(&self) -> Option<&'a Route> {
+        self.destination.map(|(_, route)| route)
+    }
+
+    /// The destination has a cursor here but no longer takes the topic.
+    pub(super) fn is_dropped(&self) -> bool {
+        self.route().is_some_and(|route| !route.takes_topic(self.topic))
+    }
+}

@@ -1,0 +1,194 @@
+//! Retention: deleting what every destination has had for long enough, in small steps.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use super::overview::{NOBODY, stored_destinations};
+use super::{DEFAULT_RETENTION, Outbox};
+use crate::store::{Batch, Budget, Session};
+use crate::{Database, Result};
+
+pub(crate) struct Pruner {
+    database: Database,
+    /// For each topic, how far this pass has looked at the batches that earlier ones had to keep.
+    revisited_to: HashMap<String, i64>,
+}
+
+pub(crate) struct Round {
+    events: u64,
+    /// Nothing more has newly expired.
+    pub(crate) finished: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Limit {
+    /// Every destination had the events up to this position longer ago than the retention.
+    Expired(i64),
+    /// No destination takes the topic, so only what an operator discarded may go.
+    Discarded,
+}
+
+impl Outbox {
+    /// Deletes the events whose retention has ended, and returns how many. A relay does this by itself.
+    ///
+    /// With no `retention`, it uses that of the relay that last started. Nothing undelivered is deleted.
+    pub async fn prune(&self, retention: Option<Duration>) -> Result<u64> {
+        let stored = self.database.session().await?.settings().await?.retention_us;
+        let stored =
+            stored.map_or(DEFAULT_RETENTION, |micros| Duration::from_micros(micros.unsigned_abs()));
+        let mut pruner = Pruner::new(self.database.clone());
+        let mut events = 0;
+        loop {
+            let round = pruner.round(retention.unwrap_or(stored), Duration::MAX).await?;
+            events += round.events;
+            if pruner.revisited_to.values().all(|&position| position == i64::MAX) {
+                return Ok(events);
+            }
+        }
+    }
+}
+
+impl Pruner {
+    pub(crate) fn new(database: Database) -> Pruner {
+        Pruner { database, revisited_to: HashMap::new() }
+    }
+
+    /// Prunes what has newly expired, for about `time` at most, and takes one step through the kept batches.
+    pub(crate) async fn round(&mut self, retention: Duration, time: Duration) -> Result<Round> {
+        if self.revisited_to.values().all(|&position| position == i64::MAX) {
+            self.revisited_to.clear();
+        }
+        let (started, mut round) = (Instant::now(), Round { events: 0, finished: true });
+        let mut session = self.database.session().await?;
+        let limits = limits(&mut session, retention).await?;
+        for (topic, pruned_to) in session.pruned_to().await? {
+            let limit = limits.get(&topic).copied().unwrap_or(Limit::Discarded);
+            let revisited_to = self.revisited_to.entry(topic.clone()).or_default();
+            // What lies below `pruned_to` had expired, but was kept for a parked event.
+            let revisited =
+                step(&mut session, &topic, None, *revisited_to..pruned_to, retention).await?;
+            round.events += revisited.map_or(0, |(_, events)| events);
+            *revisited_to = revisited.map_or(i64::MAX, |(reached, _)| reached);
+
+            let expired_to = if let Limit::Expired(position) = limit { position } else { i64::MAX };
+            let mut after = pruned_to;
+            while after < expired_to {
+                let step_started = Instant::now();
+                let Some((reached, events)) =
+                    step(&mut session, &topic, Some(limit), after..expired_to, retention).await?
+                else {
+                    break;
+                };
+                (after, round.events) = (reached, round.events + events);
+                // Writers and deliveries get at least half of the time.
+                tokio::time::sleep(step_started.elapsed()).await;
+                if started.elapsed() > time {
+                    round.finished = false;
+                    break;
+                }
+            }
+        }
+        Ok(round)
+    }
+}
+
+/// The limit of each topic that has a destination. It obeys those that the database knows, whoever serves them.
+async fn limits(session: &mut Session, retention: Duration) -> Result<BTreeMap<String, Limit>> {
+    let destinations = stored_destinations(session).await?;
+    let bounds = session.bounds(retention).await?;
+    let mut limits = BTreeMap::new();
+    for topic in session.pruned_to().await?.into_keys() {
+        let expired = destinations.iter().filter_map(|(row, route)| {
+            let bound =
+                bounds.iter().find(|bound| bound.destination == row.name && bound.topic == topic);
+            bound
+                .map(|bound| bound.expired_to.min(bound.position))
+                .or(route.takes_topic(&topic).then_some(0))
+        });
+        if let Some(expired_to) = expired.min() {
+            limits.insert(topic, Limit::Expired(expired_to));
+        }
+    }
+    Ok(limits)
+}
+
+/// Deletes what it can of the first batches in a range. Returns how far it looked and how many events went.
+/// A range that pruning has passed before has no `limit`.
+async fn step(
+    session: &mut Session,
+    topic: &str,
+    limit: Option<Limit>,
+    mut range: Range<i64>,
+    retention: Duration,
+) -> Result<Option<(i64, u64)>> {
+    if range.is_empty() {
+        return Ok(None);
+    }
+    // Looking costs no lock, and on SQLite no write.
+    let (looked, deletable) = look(session, topic, limit, &range, retention).await?;
+    let Some(last) = looked.last() else { return Ok(None) };
+    if limit.is_none() && !deletable.contains(&true) {
+        return Ok(Some((last.last_position, 0)));
+    }
+
+    session.begin().await?;
+    session.lock_pruning().await?;
+    // A destination may have been added meanwhile.
+    range.end = match (limit, limits(session, retention).await?.get(topic)) {
+        (None, _) | (Some(Limit::Discarded), None) => range.end,
+        (Some(Limit::Expired(_)), Some(&Limit::Expired(position))) => range.end.min(position),
+        _ => 0,
+    };
+    let (batches, deletable) = look(session, topic, limit, &range, retention).await?;
+    let marked: Vec<_> = batches.iter().zip(deletable).collect();
+    let mut events = 0;
+    for run in marked.chunk_by(|a, b| a.1 == b.1).filter(|run| run[0].1) {
+        let run: Vec<_> = run.iter().map(|&(batch, _)| batch).collect();
+        session.delete_batches(&run).await?;
+        events += run.iter().map(|batch| batch.len() as u64).sum::<u64>();
+    }
+    let reached = batches.last().map(|batch| batch.last_position);
+    session.set_pruned_to(topic, reached.unwrap_or(0)).await?;
+    session.commit().await?;
+    Ok(reached.map(|reached| (reached, events)))
+}
+
+/// The first batches in a range, and for each whether it may go.
+async fn look(
+    session: &mut Session,
+    topic: &str,
+    limit: Option<Limit>,
+    range: &Range<i64>,
+    retention: Duration,
+) -> Result<(Vec<Batch>, Vec<bool>)> {
+    let mut budget = Budget::new(32 << 20);
+    let mut candidates = session.candidates(topic, range.start, range.end, retention).await?;
+    candidates.retain(|candidate| budget.admits(candidate.batch.size));
+    if limit == Some(Limit::Discarded)
+        && let (Some(first), Some(last)) = (candidates.first(), candidates.last())
+    {
+        // Nothing may be passed here: a destination that comes later starts after what was.
+        let discarded = session
+            .parked_between(
+                (NOBODY, topic),
+                first.batch.first_position - 1,
+                last.batch.last_position,
+            )
+            .await?;
+        let count = |batch: &Batch| {
+            discarded
+                .iter()
+                .filter(|position| (batch.first_position..=batch.last_position).contains(position))
+                .count()
+        };
+        let whole = candidates
+            .iter()
+            .take_while(|candidate| {
+                !candidate.kept && count(&candidate.batch) == candidate.batch.len()
+            })
+            .count();
+        candidates.truncate(whole);
+    }
+    Ok(candidates.into_iter().map(|candidate| (candidate.batch, !candidate.kept)).unzip())
+}

@@ -1,0 +1,409 @@
+//! One destination's dealings with the database: registering, loading, reading and saving.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::scheduler::Progress;
+use super::{Settings, Start};
+use crate::event::State;
+use crate::outbox::{self, NOBODY, Route};
+use crate::store::{
+    Budget, CursorRow, DestinationRow, EventRow, ParkedRow, Parking, Seqs, Session, Stamp, Ticket,
+};
+use crate::transport::Delivery;
+use crate::{Database, Result};
+
+const READ_EVENTS: i64 = 2000;
+const READ_BYTES: i64 = 1 << 20;
+const DUE_EVENTS: usize = 1000;
+
+pub(super) struct Ledger {
+    pub(super) database: Database,
+    pub(super) name: Arc<str>,
+    pub(super) settings: Settings,
+    pub(super) route: Route,
+}
+
+/// Each cursor, and the last position ahead of it that was discarded.
+pub(super) type Cursors = Vec<(CursorRow, i64)>;
+
+/// The right to write for a destination, and its state when that was granted.
+pub(super) struct Loaded {
+    pub(super) grant: Grant,
+    pub(super) destination: DestinationRow,
+    pub(super) cursors: Cursors,
+    pub(super) has_parked: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Grant {
+    pub(super) fence: i64,
+    source: Arc<str>,
+}
+
+/// A lane's next positions.
+pub(super) struct Chunk {
+    pub(super) events: Vec<Option<(Ticket, Delivery)>>,
+    /// Why the position after these cannot be read.
+    pub(super) halted: Option<String>,
+}
+
+pub(super) struct Due {
+    pub(super) events: Vec<(ParkedRow, Delivery)>,
+    /// How long until another row is due.
+    pub(super) next: Option<Duration>,
+}
+
+/// One write of all that has changed.
+pub(super) struct Save {
+    pub(super) stamp: Stamp,
+    /// With each lane's progress: its cursor as it is to be, and whether to leave a mark.
+    pub(super) lanes: Vec<(Progress, CursorRow, bool)>,
+    /// Whether the destination is unavailable, and its last error.
+    pub(super) health: Option<(bool, Option<String>)>,
+}
+
+/// What was granted no longer holds, and the worker must load again.
+pub(super) struct Stale;
+
+impl Ledger {
+    /// Stores the destination, so that from now on pruning waits for it.
+    pub(super) async fn register(&self) -> Result<()> {
+        let mut session = self.database.session().await?;
+        let starts_now = self.settings.start == Start::Now
+            && session.destinations(Some(&self.name)).await?.is_empty();
+        if starts_now {
+            session.seal_all().await?;
+        }
+        session.begin().await?;
+        session.lock_pruning().await?;
+        let stored = session.lock_destination(&self.name).await?;
+        self.store_route(&mut session, stored.as_ref()).await?;
+        self.start_cursors(&mut session, starts_now && stored.is_none()).await?;
+        session.commit().await
+    }
+
+    async fn store_route(
+        &self,
+        session: &mut Session,
+        stored: Option<&DestinationRow>,
+    ) -> Result<()> {
+        let route = self.route.to_json();
+        if let Some(stored) = stored {
+            if stored.route == route && stored.enabled == self.settings.enabled {
+                return Ok(());
+            }
+            let before = Route::parse(&stored.route)?;
+            if before.filters()
+                && (&before.types, &before.tenants) != (&self.route.types, &self.route.tenants)
+            {
+                tracing::warn!(
+                    destination = &*self.name,
+                    "its filters have changed; `counterfoil outbox replay` sends the events that the old ones left out"
+                );
+            }
+        }
+        session.put_destination(&self.name, &route, self.settings.enabled).await
+    }
+
+    /// Gives a cursor to each of the destination's topics that has none.
+    pub(super) async fn subscribe(&self) -> Result<Cursors> {
+        let mut session = self.database.begin().await?;
+        session.lock_pruning().await?;
+        if session.lock_destination(&self.name).await?.is_some() {
+            self.start_cursors(&mut session, false).await?;
+        }
+        let cursors = self.cursors(&mut session).await?;
+        session.commit().await.map(|()| cursors)
+    }
+
+    async fn cursors(&self, session: &mut Session) -> Result<Cursors> {
+        let mut cursors = Vec::new();
+        for cursor in session.cursors(Some(&self.name)).await? {
+            let (_, discarded_to) =
+                session.parked_ahead((&self.name, &cursor.topic), cursor.position).await?;
+            cursors.push((cursor, discarded_to));
+        }
+        Ok(cursors)
+    }
+
+    /// A topic that is added later starts at its oldest event whatever `start` says, so that none is skipped unasked.
+    async fn start_cursors(&self, session: &mut Session, at_head: bool) -> Result<()> {
+        let have: HashSet<_> = session
+            .cursors(Some(&self.name))
+            .await?
+            .into_iter()
+            .map(|cursor| cursor.topic)
+            .collect();
+        for (topic, head) in session.heads().await?.topics {
+            if have.contains(&topic) || !self.route.takes_topic(&topic) {
+                continue;
+            }
+            let skipped =
+                session.start_cursor(&self.name, &topic, if at_head { head } else { 0 }).await?;
+            // What was given up while nobody took the topic stays given up.
+            session.copy_parked((NOBODY, &topic), skipped.unwrap_or(0), &self.name).await?;
+            let Some(skipped @ 1..) = skipped else { continue };
+            // The mark gives them their retention from now, in which they can still be replayed.
+            session.mark(&self.name, &topic, 0, None).await?;
+            let why = if at_head {
+                "`start` is \"now\""
+            } else {
+                "they were pruned before it took this topic"
+            };
+            tracing::warn!(
+                destination = &*self.name,
+                topic,
+                "it will not get the first {skipped} events: {why}"
+            );
+            let details =
+                serde_json::json!({ "topic": topic, "last_position": skipped, "reason": why });
+            session.record_action("relay", "skip", &self.name, &details.to_string()).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes over the destination, if `owner` has its lease.
+    pub(super) async fn load(&self, owner: &str) -> Result<Option<Loaded>> {
+        let mut session = self.database.begin().await?;
+        let stored = session.lock_destination(&self.name).await?;
+        let Some(destination) = stored.filter(|stored| stored.owner.as_deref() == Some(owner))
+        else {
+            return session.commit().await.map(|()| None);
+        };
+        self.store_route(&mut session, Some(&destination)).await?;
+        let grant = Grant {
+            fence: session.raise_fence(&self.name).await?,
+            source: session.settings().await?.source.into(),
+        };
+        let cursors = self.cursors(&mut session).await?;
+        let has_parked = self.has_parked(&mut session).await?;
+        session.commit().await?;
+        if has_parked && !self.settings.hold {
+            self.release_held(&mut session, &cursors).await?;
+        }
+        Ok(Some(Loaded { grant, destination, cursors, has_parked }))
+    }
+
+    /// Lets go of what was held before `hold` was turned off.
+    async fn release_held(&self, session: &mut Session, cursors: &Cursors) -> Result<()> {
+        for (CursorRow { topic, .. }, _) in cursors {
+            let mut released = true;
+            while released {
+                session.begin().await?;
+                session.lock_destination(&self.name).await?;
+                let held = session.parked_in((&self.name, topic), State::Held, 0, 5000).await?;
+                let due =
+                    held.iter().map(|row| Parking::due_now(Ticket { chain: 0, ..row.ticket }));
+                session.park(&self.name, topic, &due.collect::<Vec<_>>()).await?;
+                session.commit().await?;
+                released = !held.is_empty();
+            }
+        }
+        Ok(())
+    }
+
+    async fn has_parked(&self, session: &mut Session) -> Result<bool> {
+        Ok(session.tallies(Some(&self.name)).await?.iter().any(|tally| !tally.state.is_settled()))
+    }
+
+    /// Reads a bounded number of the events after `after`, no further than the batch that holds `head`.
+    pub(super) async fn read(
+        &self,
+        grant: &Grant,
+        topic: &str,
+        after: i64,
+        head: i64,
+        discarded_to: i64,
+    ) -> Result<Result<Chunk, Stale>> {
+        let mut session = self.database.session().await?;
+        let batches = session
+            .batches_for((&self.name, grant.fence), topic, after, head.min(after + READ_EVENTS))
+            .await?;
+        let mut budget = Budget::new(READ_BYTES);
+        let mut members = Vec::new();
+        for batch in batches.iter().take_while(|batch| budget.admits(batch.size)) {
+            if batch.first_position > after + members.len() as i64 + 1 {
+                break;
+            }
+            members.extend(batch.members()?.filter(|&(position, _)| position > after));
+        }
+        let Some(&(last, _)) = members.last() else {
+            if session
+                .destinations(Some(&self.name))
+                .await?
+                .iter()
+                .all(|stored| stored.fence != grant.fence)
+            {
+                return Ok(Err(Stale));
+            }
+            let halted = format!(
+                "the batch that holds position {} was deleted; put it back from a backup",
+                after + 1
+            );
+            return Ok(Ok(Chunk { events: Vec::new(), halted: Some(halted) }));
+        };
+        let discarded = if after < discarded_to {
+            session.parked_between((&self.name, topic), after, last).await?
+        } else {
+            Vec::new()
+        };
+        let mut seqs: Vec<_> = members.iter().map(|&(_, seq)| seq).collect();
+        // Within a batch they rise, but a late commit puts a low one into a later batch.
+        seqs.sort_unstable();
+        let mut rows: Vec<_> = session
+            .events(Seqs::Exactly(&seqs))
+            .await?
+            .into_iter()
+            .map(|row| (row.seq, Some(row)))
+            .collect();
+        drop(session);
+
+        let mut chunk = Chunk { events: Vec::with_capacity(members.len()), halted: None };
+        for (position, seq) in members {
+            if discarded.binary_search(&position).is_ok() {
+                chunk.events.push(None);
+                continue;
+            }
+            let Some(row) = rows
+                .binary_search_by_key(&seq, |&(seq, _)| seq)
+                .ok()
+                .and_then(|index| rows[index].1.take())
+            else {
+                chunk.halted = Some(missing(&self.name, topic, position));
+                break;
+            };
+            let (size, since_us) = (row.size, row.staged_us);
+            let delivery = self.delivery(grant, row, position, 0);
+            chunk.events.push(self.route.takes(&delivery.message).then(|| {
+                let chain = outbox::chain(&self.name, &delivery.message, false);
+                (Ticket { position, seq, size, chain, resend: 0, attempts: 0, since_us }, delivery)
+            }));
+        }
+        Ok(Ok(chunk))
+    }
+
+    fn delivery(&self, grant: &Grant, row: EventRow, position: i64, resend: i64) -> Delivery {
+        // A receiver would take the positions that a filter leaves out for lost events.
+        let message = row.into_message(&grant.source, (!self.route.filters()).then_some(position));
+        Delivery { message, destination: self.name.clone(), resend: resend.cast_unsigned() }
+    }
+
+    pub(super) async fn chain_ends(&self, chunk: &Chunk) -> Result<HashMap<i64, i64>> {
+        let chains: HashSet<_> =
+            chunk.events.iter().flatten().map(|(ticket, _)| ticket.chain).collect();
+        self.database.session().await?.chain_ends(&Vec::from_iter(chains)).await
+    }
+
+    /// Loads the rows that are due, each with some of those held behind it.
+    pub(super) async fn due(
+        &self,
+        grant: &Grant,
+        topics: &[String],
+        mut busy: Vec<i64>,
+    ) -> Result<Result<Due, Stale>> {
+        let topics: Vec<_> = topics.iter().map(String::as_str).collect();
+        let mut session = self.database.session().await?;
+        let mut rows = session.due((&self.name, grant.fence), &topics, &busy, DUE_EVENTS).await?;
+        // Few entities with long chains would otherwise get one event through per save.
+        let firsts: Vec<_> =
+            rows.iter().map(|row| row.ticket).filter(|ticket| ticket.chain != 0).collect();
+        if (1..=DUE_EVENTS / 4).contains(&firsts.len()) {
+            let mut followers = session.followers(&firsts, DUE_EVENTS / firsts.len()).await?;
+            followers.sort_by_key(|row| row.ticket.position);
+            rows.extend(followers.into_iter().filter(|row| row.state == State::Held));
+        }
+        let mut budget = Budget::new(2 * READ_BYTES);
+        rows.retain(|row| budget.admits(row.ticket.size));
+
+        let mut seqs: Vec<_> = rows.iter().map(|row| row.ticket.seq).collect();
+        seqs.sort_unstable();
+        seqs.dedup();
+        let events =
+            if seqs.is_empty() { Vec::new() } else { session.events(Seqs::Exactly(&seqs)).await? };
+        let mut events: HashMap<_, _> =
+            events.into_iter().map(|event| (event.seq, event)).collect();
+        if let Some(row) = rows.iter().find(|row| !events.contains_key(&row.ticket.seq)) {
+            return self.fail_missing(&mut session, row).await.map(Err);
+        }
+        busy.extend(&seqs);
+        let next = session.next_due(&self.name, &topics, &busy).await?;
+        if rows.is_empty()
+            && session
+                .destinations(Some(&self.name))
+                .await?
+                .iter()
+                .all(|stored| stored.fence != grant.fence)
+        {
+            return Ok(Err(Stale));
+        }
+        let events = rows.into_iter().filter_map(|row| {
+            let delivery = self.delivery(
+                grant,
+                events.remove(&row.ticket.seq)?,
+                row.ticket.position,
+                row.ticket.resend,
+            );
+            Some((row, delivery))
+        });
+        Ok(Ok(Due { events: events.collect(), next }))
+    }
+
+    async fn fail_missing(&self, session: &mut Session, row: &ParkedRow) -> Result<Stale> {
+        let error = missing(&self.name, &row.topic, row.ticket.position);
+        tracing::error!(destination = &*self.name, "{error}");
+        session.begin().await?;
+        session.lock_destination(&self.name).await?;
+        // An operator may have discarded it since it was read, and pruning may have followed.
+        let now = session.parked_at(&row.topic, &[row.ticket.position]).await?;
+        if now.iter().any(|now| *now.destination == *self.name && !now.state.is_settled()) {
+            let failed = Parking {
+                ticket: row.ticket,
+                state: State::Failed,
+                error: Some(error),
+                delay: None,
+            };
+            session.park(&self.name, &row.topic, &[failed]).await?;
+        }
+        session.commit().await.map(|()| Stale)
+    }
+
+    /// Writes all of it or nothing. If it wrote any parked row, it tells whether one is left unsettled.
+    pub(super) async fn save(
+        &self,
+        grant: &Grant,
+        save: &Save,
+    ) -> Result<Result<Option<bool>, Stale>> {
+        let mut session = self.database.begin().await?;
+        if !session.still_owns(&self.name, grant.fence, save.stamp).await? {
+            return Ok(Err(Stale));
+        }
+        let route = self.route.filters().then(|| self.route.to_json());
+        for (progress, cursor, mark) in &save.lanes {
+            if !session.move_cursor(cursor, progress.from).await? {
+                return Ok(Err(Stale));
+            }
+            if *mark {
+                session
+                    .mark(&self.name, &cursor.topic, progress.from + 1, route.as_deref())
+                    .await?;
+            }
+            session.park(&self.name, &cursor.topic, &progress.parkings).await?;
+        }
+        if let Some((unavailable, error)) = &save.health {
+            session.set_health(&self.name, *unavailable, error.as_deref()).await?;
+        }
+        let parked = save.lanes.iter().any(|(progress, ..)| !progress.parkings.is_empty());
+        let has_parked = if parked { Some(self.has_parked(&mut session).await?) } else { None };
+        session.commit().await?;
+        Ok(Ok(has_parked))
+    }
+}
+
+fn missing(destination: &str, topic: &str, position: i64) -> String {
+    format!(
+        "the event at position {position} was deleted; put its row back, or give it up with \
+         `counterfoil outbox discard --destination {destination} --topic {topic} --position {position} --reason …`"
+    )
+}

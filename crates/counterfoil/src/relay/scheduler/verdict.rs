@@ -1,0 +1,218 @@
+//! What a destination's answers mean: whose fault a failure is, and what it costs.
+
+use std::time::Duration;
+
+use super::outage::{Cause, Outage};
+use super::{Batch, Scheduler, Slip};
+use crate::error::clean;
+use crate::event::State;
+use crate::transport::Outcome;
+
+/// This many first failures with no success between them are an outage.
+const RUN_OF_FAILURES: usize = 8;
+/// After this many strikes an event steps aside, so that it cannot pose as an outage.
+const STRIKES: u8 = 2;
+
+impl<T> Scheduler<T> {
+    /// Takes a batch back, with an outcome for each event, or with why the destination broke.
+    pub(in crate::relay) fn complete(
+        &mut self,
+        batch: Batch<T>,
+        answer: Result<Vec<Outcome>, String>,
+        now: Duration,
+    ) {
+        self.in_flight -= 1;
+        if batch.probe {
+            self.outage.iter_mut().for_each(Outage::answered);
+        }
+        let outcomes = match answer {
+            Ok(outcomes) => outcomes,
+            Err(reason) if batch.slips.len() == 1 => vec![Outcome::retry(reason)],
+            Err(_) => return self.send_again_alone(batch),
+        };
+        debug_assert_eq!(outcomes.len(), batch.slips.len());
+        let succeeded = outcomes.contains(&Outcome::Delivered);
+        self.successes += u64::from(succeeded);
+        self.judge_destination(batch.probe, succeeded, &outcomes, now);
+
+        let mut events = batch.slips.into_iter().zip(batch.payloads).zip(outcomes).peekable();
+        while let Some(((slip, payload), outcome)) = events.next() {
+            let key = slip.ticket.chain;
+            let same_chain = |((next, _), _): &((Slip, T), Outcome)| next.ticket.chain == key;
+            if outcome == Outcome::Delivered {
+                self.delivered(slip);
+                if !events.peek().is_some_and(same_chain) {
+                    self.release(key);
+                }
+                continue;
+            }
+            // Whatever was said of the rest of a run, it must come after this event.
+            let rest: Vec<_> = std::iter::from_fn(|| events.next_if(same_chain)).collect();
+            rest.into_iter().rev().for_each(|(event, _)| self.chain(key).queue.push_front(event));
+            self.not_delivered(slip, payload, outcome, now);
+        }
+        if succeeded {
+            self.run = 0;
+        }
+        self.settle_doubts(now);
+    }
+
+    /// Starts, prolongs or ends an outage.
+    fn judge_destination(
+        &mut self,
+        probe: bool,
+        succeeded: bool,
+        outcomes: &[Outcome],
+        now: Duration,
+    ) {
+        let unavailable = outcomes.iter().filter_map(|outcome| match outcome {
+            Outcome::Unavailable { reason, delay } => Some((reason, *delay)),
+            _ => None,
+        });
+        if let Some((reason, delay)) = unavailable.max_by_key(|&(_, delay)| delay) {
+            return self.prolong_outage(Cause::Unavailable, &clean(reason), delay, now);
+        }
+        // Only a probe ends an outage: what was sent before it began says nothing of now.
+        let Some(outage) = self.outage.as_ref().filter(|_| probe) else { return };
+        let answered = outcomes.iter().any(|outcome| matches!(outcome, Outcome::Retry { .. }));
+        // A failure shows that it can be reached again, unless it was failing before it went away.
+        if succeeded
+            || (answered && outage.cause == Cause::Unavailable && self.run < RUN_OF_FAILURES)
+        {
+            self.outage = None;
+        }
+    }
+
+    fn prolong_outage(
+        &mut self,
+        cause: Cause,
+        reason: &str,
+        delay: Option<Duration>,
+        now: Duration,
+    ) {
+        self.outage.get_or_insert(Outage::new(cause)).prolong(cause, reason, delay, now);
+        self.last_error = Some(reason.to_owned());
+    }
+
+    fn delivered(&mut self, slip: Slip) {
+        if slip.parked {
+            return self.park(slip, State::Delivered, None, None);
+        }
+        self.leave(&slip);
+        self.lanes[slip.lane].close(slip.ticket.position, None);
+    }
+
+    fn not_delivered(&mut self, mut slip: Slip, payload: T, outcome: Outcome, now: Duration) {
+        match outcome {
+            Outcome::Delivered => self.delivered(slip),
+            Outcome::Reject { reason } => {
+                slip.ticket.attempts += 1;
+                self.stop_chain(slip, State::Failed, clean(&reason), None);
+            }
+            Outcome::Defer { reason, delay } => {
+                self.stop_chain(
+                    slip,
+                    State::Deferred,
+                    clean(&reason),
+                    delay.or(Some(self.settings.defer_delay)),
+                );
+            }
+            Outcome::Retry { reason, delay } => {
+                let reason = clean(&reason);
+                match &self.outage {
+                    Some(outage) => {
+                        if outage.cause == Cause::Failing || self.run >= RUN_OF_FAILURES {
+                            self.prolong_outage(Cause::Failing, &reason, None, now);
+                        }
+                        self.excuse(slip, reason, delay);
+                    }
+                    // It failed before while the destination was well, so the fault is its own.
+                    None if slip.failed_before => self.charge(slip, reason, delay),
+                    None => {
+                        self.run += 1;
+                        self.doubts.push((slip, reason, delay));
+                    }
+                }
+            }
+            Outcome::Unavailable { reason, .. } => {
+                if slip.refused_at.replace(self.successes).is_some_and(|then| then < self.successes)
+                {
+                    slip.strikes += 1;
+                    slip.alone = true;
+                }
+                if slip.strikes >= STRIKES {
+                    return self.excuse(slip, clean(&reason), None);
+                }
+                let key = slip.ticket.chain;
+                self.chain(key).queue.push_front((slip, payload));
+                self.release(key);
+            }
+        }
+    }
+
+    /// Only one event at a time can show which of them breaks the destination.
+    fn send_again_alone(&mut self, batch: Batch<T>) {
+        let mut keys: Vec<_> = batch.slips.iter().map(|slip| slip.ticket.chain).collect();
+        for (slip, payload) in batch.slips.into_iter().zip(batch.payloads).rev() {
+            self.chain(slip.ticket.chain).queue.push_front((Slip { alone: true, ..slip }, payload));
+        }
+        keys.dedup();
+        keys.into_iter().for_each(|key| self.release(key));
+    }
+
+    fn settle_doubts(&mut self, now: Duration) {
+        let Some((_, reason, _)) = self.doubts.last() else { return };
+        if self.outage.is_none() && self.run >= RUN_OF_FAILURES {
+            self.prolong_outage(Cause::Failing, &reason.clone(), None, now);
+        }
+        if self.outage.is_some() {
+            for (slip, reason, delay) in std::mem::take(&mut self.doubts) {
+                self.excuse(slip, reason, delay);
+            }
+        } else if self.run == 0 || self.is_quiet() {
+            for (slip, reason, delay) in std::mem::take(&mut self.doubts) {
+                self.charge(slip, reason, delay);
+            }
+        }
+    }
+
+    /// The failure is the event's own, and costs it an attempt.
+    fn charge(&mut self, mut slip: Slip, reason: String, delay: Option<Duration>) {
+        slip.ticket.attempts += 1;
+        self.lanes[slip.lane].count_retry();
+        if slip.ticket.attempts >= self.settings.max_attempts.into() {
+            return self.stop_chain(slip, State::DeadLettered, reason, None);
+        }
+        let delay = delay.unwrap_or(self.settings.delay_after(slip.ticket.attempts));
+        self.stop_chain(slip, State::RetryableFailure, reason, Some(delay));
+    }
+
+    /// The failure may be the destination's. The event steps aside at no cost, so that others are tried.
+    fn excuse(&mut self, slip: Slip, reason: String, delay: Option<Duration>) {
+        let state =
+            if slip.ticket.attempts == 0 { State::Pending } else { State::RetryableFailure };
+        self.stop_chain(slip, state, reason, delay.or(Some(self.settings.base_delay)));
+    }
+
+    /// Parks the first event of a chain, and holds the rest behind it.
+    fn stop_chain(&mut self, slip: Slip, state: State, reason: String, delay: Option<Duration>) {
+        let key = slip.ticket.chain;
+        if state != State::Deferred {
+            self.last_error = Some(reason.clone());
+        }
+        self.park(slip, state, Some(reason), delay);
+        if self.settings.hold {
+            let chain = self.chain(key);
+            chain.loaded_to = 0;
+            for (follower, _) in std::mem::take(&mut chain.queue) {
+                if follower.parked {
+                    self.leave(&follower);
+                    self.busy.remove(&follower.ticket.seq);
+                } else {
+                    self.park(follower, State::Held, None, None);
+                }
+            }
+        }
+        self.release(key);
+    }
+}

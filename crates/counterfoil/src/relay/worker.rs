@@ -1,0 +1,79 @@
+//! One destination's task: it stands by until this instance has the lease, then serves a shift.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::lease::Beat;
+use super::ledger::Ledger;
+use super::sealer::View;
+use super::sender::Sender;
+use super::shift::Shift;
+use crate::Result;
+use crate::trouble::Trouble;
+
+pub(super) struct Worker {
+    pub(super) ledger: Arc<Ledger>,
+    pub(super) sender: Arc<dyn Sender>,
+    pub(super) owner: String,
+    pub(super) view: watch::Receiver<View>,
+    pub(super) beats: watch::Receiver<Option<Beat>>,
+    pub(super) stop: CancellationToken,
+}
+
+impl Worker {
+    pub(super) async fn run(mut self) -> Result<()> {
+        let mut trouble = Trouble::new(format!("serve the destination {}", self.ledger.name));
+        let stop = self.stop.clone();
+        let mut topics_seen = 0;
+        while !stop.is_cancelled() {
+            let Some(shift) = stop.run_until_cancelled(self.stand_by(&mut topics_seen)).await
+            else {
+                break;
+            };
+            let served = match shift {
+                Ok(shift) => shift.serve(&mut self, &mut trouble).await,
+                Err(error) => Err(error),
+            };
+            if let Err(error) = served {
+                stop.run_until_cancelled(tokio::time::sleep(trouble.failed(error)?)).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn stand_by(&mut self, topics_seen: &mut usize) -> Result<Shift> {
+        let _ = self.view.wait_for(|view| view.history > 0).await;
+        let _ = self.beats.wait_for(Option::is_some).await;
+        loop {
+            let (history, topics) = {
+                let view = self.view.borrow();
+                (view.history, view.heads.topics.len())
+            };
+            // A lease that has run out is taken when a cursor is behind, so a standby starts cursors too.
+            if topics != *topics_seen {
+                self.ledger.subscribe().await?;
+                *topics_seen = topics;
+            }
+            let is_own = {
+                let beat = self.beats.borrow_and_update();
+                let lease = beat.as_ref().and_then(|beat| beat.lease(&self.ledger.name));
+                lease.map(|lease| lease.owner.as_ref() == Some(&self.owner))
+            };
+            match is_own {
+                Some(true) => {
+                    if let Some(loaded) = self.ledger.load(&self.owner).await? {
+                        return Ok(Shift::new(self, loaded, history));
+                    }
+                }
+                Some(false) => {}
+                // It was forgotten, or the database was put back to before it.
+                None => self.ledger.register().await?,
+            }
+            if self.beats.changed().await.is_err() {
+                std::future::pending::<()>().await;
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The handle on a database, and the connections that it keeps.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use sqlx::postgres::PgConnectOptions;
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{Connection as _, PgConnection, SqliteConnection};
+use tokio::sync::{Notify, Semaphore};
+
+use super::session::{DEADLINE, within};
+use super::{Dialect, postgres, sqlite};
+use crate::{ErrorKind, Result};
+
+const MAX_CONNECTIONS: usize = 10;
+/// A connection that rested longer than this is tested before it is used.
+const TRUSTED_REST: Duration = Duration::from_secs(2);
+
+/// A PostgreSQL or SQLite database that holds Counterfoil's tables.
+///
+/// It keeps up to ten connections of its own, apart from your pool, and is cheap to clone.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> counterfoil::Result<()> {
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let url = format!("sqlite://{}/app.db", folder.path().display());
+/// use counterfoil::{Database, Setup};
+///
+/// let database = Database::connect(&url).await?;
+/// database.migrate(&Setup::new().source("tasks")).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Database(pub(super) Arc<Pool>);
+
+/// sqlx's pool is not used: it tests a returned connection without a deadline,
+/// so silent ones would use it up. Here a connection comes back only from a
+/// [`Session`](super::Session) that ended well, and any other is closed.
+pub(super) struct Pool {
+    options: Options,
+    idle: Mutex<Vec<(Connection, Instant)>>,
+    pub(super) permits: Arc<Semaphore>,
+    /// SQLite's waiting is by sleeping, so this process's writers queue here first.
+    pub(super) writer: Arc<Semaphore>,
+    nudge: Notify,
+}
+
+enum Options {
+    Postgres(Box<PgConnectOptions>),
+    Sqlite(Box<SqliteConnectOptions>),
+}
+
+pub(super) enum Connection {
+    Postgres(PgConnection),
+    Sqlite(SqliteConnection),
+}
+
+impl Database {
+    /// Connects to `postgres://…` or `sqlite://PATH`.
+    ///
+    /// A SQLite file is put in WAL mode. One that does not exist is made by [`migrate`](Database::migrate).
+    pub async fn connect(url: &str) -> Result<Database> {
+        let options = match Dialect::of(url)? {
+            Dialect::Postgres => Options::Postgres(postgres::options(url)?.into()),
+            Dialect::Sqlite => Options::Sqlite(sqlite::options(url)?.into()),
+        };
+        let database = Database(Arc::new(Pool {
+            options,
+            idle: Mutex::default(),
+            permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            writer: Arc::new(Semaphore::new(1)),
+            nudge: Notify::new(),
+        }));
+        match database.session().await {
+            Err(error) if error.kind() != ErrorKind::Schema => Err(error),
+            _ => Ok(database),
+        }
+    }
+
+    /// Tells a relay on this handle that an event has just been committed, which
+    /// saves the wait for its next poll.
+    pub fn nudge(&self) {
+        self.0.nudge.notify_one();
+    }
+
+    /// Closes the connections that are not in use, and waits until they are closed.
+    pub async fn close(&self) {
+        for (connection, _) in self.0.take_idle() {
+            let _ = match connection {
+                Connection::Postgres(connection) => within(TRUSTED_REST, connection.close()).await,
+                Connection::Sqlite(connection) => within(TRUSTED_REST, connection.close()).await,
+            };
+        }
+    }
+
+    pub(crate) async fn nudged(&self) {
+        self.0.nudge.notified().await;
+    }
+
+    /// Any write here can fail an application's transaction that began as a
+    /// reader, so an idle relay must write nothing.
+    pub(crate) fn has_one_writer(&self) -> bool {
+        self.0.dialect() == Dialect::Sqlite
+    }
+}
+
+impl Pool {
+    pub(super) fn dialect(&self) -> Dialect {
+        match self.options {
+            Options::Postgres(_) => Dialect::Postgres,
+            Options::Sqlite(_) => Dialect::Sqlite,
+        }
+    }
+
+    pub(super) async fn open(&self, create: bool) -> Result<Connection> {
+        match &self.options {
+            Options::Postgres(options) => {
+                postgres::connect(options).await.map(Connection::Postgres)
+            }
+            Options::Sqlite(options) => {
+                sqlite::connect(options, create, DEADLINE).await.map(Connection::Sqlite)
+            }
+        }
+    }
+
+    pub(super) async fn reuse(&self) -> Option<Connection> {
+        let (mut connection, rested) = self.idle.lock().ok()?.pop()?;
+        if let Connection::Postgres(postgres) = &mut connection
+            && rested.elapsed() > TRUSTED_REST
+            && within(TRUSTED_REST, postgres.ping()).await.is_err()
+        {
+            self.take_idle();
+            return None;
+        }
+        Some(connection)
+    }
+
+    pub(super) fn put_back(&self, connection: Connection) {
+        if let Ok(mut idle) = self.idle.lock() {
+            idle.push((connection, Instant::now()));
+        }
+    }
+
+    pub(super) fn take_idle(&self) -> Vec<(Connection, Instant)> {
+        self.idle.lock().map(|mut idle| std::mem::take(&mut *idle)).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Database").field(&self.0.dialect()).finish()
+    }
+}

@@ -1,0 +1,108 @@
+//! The private seam between the features and the databases.
+//!
+//! Each operation is a method of [`Session`]. What the databases say alike is
+//! written once, in the files beside this one; the rest is in `postgres` and `sqlite`.
+
+mod actions;
+mod batches;
+mod consumers;
+mod database;
+mod destinations;
+mod events;
+mod parked;
+mod postgres;
+mod pruning;
+mod schema;
+mod seals;
+mod session;
+mod sql;
+mod sqlite;
+mod trail;
+
+use sqlx::postgres::PgRow;
+use sqlx::sqlite::SqliteRow;
+
+pub(crate) use batches::Batch;
+pub use database::Database;
+pub(crate) use destinations::{CursorRow, DestinationRow, LeaseRow, Mark};
+pub(crate) use events::{EventFilter, EventRow, Seqs, TopicCount};
+pub(crate) use parked::{ParkedRow, Parking, Tally, Ticket};
+pub(crate) use postgres::stage as stage_on_postgres;
+pub use schema::Setup;
+pub(crate) use seals::{Heads, Stamp};
+pub(crate) use session::Session;
+pub(crate) use sqlite::stage as stage_on_sqlite;
+pub(crate) use trail::{Known, TrailFilter, TrailRow};
+
+use crate::{Error, ErrorKind, Result};
+
+/// Which database it is.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+enum Dialect {
+    Postgres,
+    Sqlite,
+}
+
+impl Dialect {
+    fn of(url: &str) -> Result<Dialect> {
+        match url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
+            Some("postgres" | "postgresql") => Ok(Dialect::Postgres),
+            Some("sqlite") => Ok(Dialect::Sqlite),
+            _ => Err(Error::config("the database URL must start with postgres:// or sqlite://")),
+        }
+    }
+}
+
+/// What can be read from a row of either database.
+trait Row: for<'r> sqlx::FromRow<'r, PgRow> + for<'r> sqlx::FromRow<'r, SqliteRow> + Send {}
+
+impl<T: for<'r> sqlx::FromRow<'r, PgRow> + for<'r> sqlx::FromRow<'r, SqliteRow> + Send> Row for T {}
+
+/// Bounds a read in bytes. It admits one row too many, so a huge row is never stuck.
+pub(crate) struct Budget(i64);
+
+impl Budget {
+    pub(crate) fn new(bytes: i64) -> Budget {
+        Budget(bytes)
+    }
+
+    pub(crate) fn admits(&mut self, size: i64) -> bool {
+        let admits = self.0 > 0;
+        self.0 -= size;
+        admits
+    }
+}
+
+fn unmigrated() -> Error {
+    Error::new(
+        ErrorKind::Schema,
+        "the database has no Counterfoil tables; run `counterfoil migrate`, or call `Database::migrate`",
+    )
+}
+
+fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Damaged, format_args!("{what}; it was changed outside Counterfoil"))
+}
+
+/// Gives a driver's error its kind.
+fn classify(error: sqlx::Error) -> Error {
+    let (kind, message) = match &error {
+        sqlx::Error::Database(refusal) => {
+            let (code, message) = (refusal.code().unwrap_or_default(), refusal.message());
+            let kind = match refusal.try_downcast_ref::<sqlx::postgres::PgDatabaseError>() {
+                Some(_) => postgres::kind_of(&code, message),
+                None => sqlite::kind_of(&code, message),
+            };
+            match kind {
+                ErrorKind::Schema => return unmigrated().caused_by(error),
+                ErrorKind::Database => (kind, format!("the database refused: {message}")),
+                _ => (kind, message.to_owned()),
+            }
+        }
+        sqlx::Error::Io(cause) => {
+            (ErrorKind::Database, format!("the connection to the database failed: {cause}"))
+        }
+        other => (ErrorKind::Database, other.to_string()),
+    };
+    Error::new(kind, message).caused_by(error)
+}

@@ -1,0 +1,220 @@
+CREATE TABLE counterfoil.topics (
+  topic     text COLLATE "C" PRIMARY KEY,
+  pruned_to bigint NOT NULL DEFAULT 0
+);
+
+-- A batch gives consecutive positions to some rows, in the order of their numbers.
+CREATE TABLE counterfoil.batches (
+  topic          text COLLATE "C" NOT NULL,
+  first_position bigint NOT NULL,
+  last_position  bigint NOT NULL,
+  low_seq        bigint NOT NULL,
+  high_seq       bigint NOT NULL,
+  size           bigint NOT NULL,
+  seqs           bigint[], -- NULL when it is every number from low_seq to high_seq
+  PRIMARY KEY (topic, last_position)
+);
+CREATE INDEX batches_by_seq ON counterfoil.batches (high_seq);
+
+-- The state after each seal. It is inserted and not updated, so that finding
+-- the newest costs the same however old a snapshot someone holds.
+CREATE TABLE counterfoil.seals (
+  number     bigint PRIMARY KEY,
+  token      bigint NOT NULL DEFAULT (random() * 9e15), -- tells it from its namesake after a restore
+  sealed_us  bigint NOT NULL DEFAULT counterfoil.now(),
+  high       bigint NOT NULL,   -- each row number up to here is in a batch, in a gap, or unused
+  heads      text NOT NULL,     -- JSON: the last position of each topic that grew
+  resume     bigint NOT NULL,   -- the gaps above this still need a look
+  running    bigint[] NOT NULL, -- the transactions that might fill a gap
+  since      bigint[] NOT NULL, -- for each of them, a number below all that it drew
+  written_by bigint NOT NULL DEFAULT txid_current()
+);
+INSERT INTO counterfoil.seals (number, high, heads, resume, running, since) VALUES (0, 0, '{}', 0, '{}', '{}');
+
+-- Row numbers that sealing has passed without seeing a committed row.
+CREATE TABLE counterfoil.gaps (
+  low  bigint NOT NULL,
+  high bigint PRIMARY KEY
+);
+
+-- The newest seal, with `resume` lowered for each transaction that has ended since.
+CREATE FUNCTION counterfoil.last_seal() RETURNS counterfoil.seals LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  newest record;
+  last counterfoil.seals;
+BEGIN
+  -- A row copied from another cluster has an xmin other than the id that wrote it.
+  SELECT s AS seal, s.xmin::text::bigint <> s.written_by % 4294967296 AS moved
+  INTO STRICT newest FROM counterfoil.seals s ORDER BY number DESC LIMIT 1;
+  last := newest.seal;
+  IF newest.moved THEN
+    last.resume := 0;
+    last.running := '{}';
+    last.since := '{}';
+  END IF;
+  FOR i IN 1 .. cardinality(last.running) LOOP
+    IF txid_visible_in_snapshot(last.running[i], txid_current_snapshot()) THEN
+      last.resume := least(last.resume, last.since[i]);
+    END IF;
+  END LOOP;
+  RETURN last;
+END $$;
+
+-- The lowest-numbered unsealed rows up to `top`, a bounded amount of work at a
+-- time. STABLE, so that the rows and the running transactions come from one snapshot.
+CREATE FUNCTION counterfoil.find_unsealed(
+  top bigint, OUT last counterfoil.seals, OUT snapshot txid_snapshot, OUT reached bigint,
+  OUT filled bigint[], OUT seqs bigint[], OUT topics text[], OUT sizes bigint[]
+) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  budget bigint := 20000;
+  gap record;
+  rows record;
+BEGIN
+  last := counterfoil.last_seal();
+  snapshot := txid_current_snapshot();
+  -- A look into a gap costs at least 20, so the budget ends before a cut list does.
+  FOR gap IN (SELECT low, high FROM counterfoil.gaps WHERE high > last.resume ORDER BY high LIMIT 1000)
+             UNION ALL SELECT last.high + 1, greatest(top, last.high) ORDER BY 1 LOOP
+    SELECT count(*) AS count, max(seq) AS high,
+           array_agg(seq) AS seqs, array_agg(topic) AS topics, array_agg(size) AS sizes
+    INTO rows
+    FROM (SELECT seq, topic, size FROM counterfoil.events
+          WHERE seq BETWEEN gap.low AND gap.high ORDER BY seq LIMIT budget) e;
+    IF rows.count > 0 THEN
+      seqs := seqs || rows.seqs;
+      topics := topics || rows.topics;
+      sizes := sizes || rows.sizes;
+      IF gap.high <= last.high THEN filled := filled || gap.high; END IF;
+    END IF;
+    reached := CASE WHEN rows.count = budget THEN rows.high ELSE gap.high END;
+    budget := budget - greatest(rows.count, 20);
+    EXIT WHEN budget <= 0;
+  END LOOP;
+END $$;
+
+-- Gives positions to the rows that have committed since the last seal. Returns
+-- whether there may be more. Runs at READ COMMITTED in a transaction of its own.
+CREATE FUNCTION counterfoil.seal() RETURNS boolean LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+  last counterfoil.seals := counterfoil.last_seal();
+  top bigint := (SELECT max(seq) FROM counterfoil.events WHERE seq > last.high);
+  own bigint;
+  find record;
+  new_high bigint;
+  new_heads text;
+  open int8multirange;
+BEGIN
+  IF top IS NULL AND NOT EXISTS (SELECT FROM counterfoil.gaps g WHERE g.high > last.resume) THEN
+    RETURN false;
+  END IF;
+  IF txid_current_if_assigned() IS NOT NULL OR current_setting('transaction_isolation') <> 'read committed' THEN
+    RAISE 'seal needs a fresh READ COMMITTED transaction';
+  END IF;
+  IF NOT pg_try_advisory_xact_lock(hashtextextended('counterfoil.seal', 0)) THEN RETURN true; END IF;
+  -- Nothing may be sent that a crash could take back. A SET clause would end before the commit.
+  IF current_setting('synchronous_commit') = 'off' THEN
+    PERFORM set_config('synchronous_commit', 'on', true);
+  END IF;
+
+  -- Whoever drew a number up to `top` has a lower transaction id than this one.
+  own := txid_current();
+  SELECT * INTO find FROM counterfoil.find_unsealed(top);
+  last := find.last;
+  new_high := greatest(last.high, find.reached);
+
+  -- An event weighs at least 1,049, so a batch holds up to 1,000 of them and about 1 MiB.
+  WITH numbered AS (
+    SELECT seq, topic COLLATE "C" AS topic, size, row_number() OVER w AS n,
+           (sum(greatest(size, 1049)::integer) OVER w - greatest(size, 1049)) / 1048576 AS batch
+    FROM unnest(find.seqs, find.topics, find.sizes) AS e (seq, topic, size)
+    WINDOW w AS (PARTITION BY topic COLLATE "C" ORDER BY seq ROWS UNBOUNDED PRECEDING)),
+  grouped AS (
+    SELECT topic, min(n) AS first, max(n) AS last, min(seq) AS low, max(seq) AS high, sum(size) AS size,
+           array_agg(seq ORDER BY seq) AS seqs
+    FROM numbered GROUP BY topic, batch),
+  headed AS MATERIALIZED (
+    SELECT g.*, (SELECT coalesce((SELECT max(b.last_position) FROM counterfoil.batches b
+                                  WHERE b.topic = t.topic AND b.last_position > t.pruned_to), t.pruned_to)
+                 FROM counterfoil.topics t WHERE t.topic = g.topic) AS head
+    FROM grouped g),
+  new_topics AS (
+    INSERT INTO counterfoil.topics (topic) SELECT DISTINCT topic FROM headed WHERE head IS NULL),
+  inserted AS (
+    INSERT INTO counterfoil.batches
+    SELECT h.topic, coalesce(h.head, 0) + h.first, coalesce(h.head, 0) + h.last, h.low, h.high, h.size,
+           CASE WHEN h.high - h.low <> h.last - h.first THEN h.seqs END
+    FROM headed h RETURNING topic, last_position)
+  SELECT coalesce(json_object_agg(topic, head)::text, '{}') INTO new_heads
+  FROM (SELECT topic, max(last_position) AS head FROM inserted GROUP BY topic) grown;
+
+  IF find.filled IS NOT NULL OR coalesce(cardinality(find.seqs), 0) <> new_high - last.high THEN
+    WITH gone AS (DELETE FROM counterfoil.gaps WHERE high = ANY (find.filled) RETURNING low, high)
+    SELECT coalesce(range_agg(int8range(low, high, '[]')), '{}') INTO open FROM gone;
+    open := open + int8multirange(int8range(last.high + 1, new_high + 1))
+          - (SELECT coalesce(range_agg(int8range(seq, seq + 1)), '{}') FROM unnest(find.seqs) seq);
+    INSERT INTO counterfoil.gaps SELECT lower(gap), upper(gap) - 1 FROM unnest(open) gap;
+  END IF;
+
+  -- A snapshot lists no transaction above the newest that has ended.
+  INSERT INTO counterfoil.seals (number, high, heads, resume, running, since)
+  SELECT last.number + 1, new_high, new_heads, find.reached, coalesce(array_agg(id), '{}'),
+         coalesce(array_agg(coalesce(last.since[array_position(last.running, id)], last.high)), '{}')
+  FROM (SELECT txid_snapshot_xip(find.snapshot)
+        UNION ALL SELECT generate_series(txid_snapshot_xmax(find.snapshot), own - 1)) running (id);
+  RETURN find.reached < greatest(top, last.high);
+END $$;
+
+-- The relay's poll: seals, then lists the seals from the one that the relay knows.
+CREATE FUNCTION counterfoil.poll(known bigint, most bigint)
+RETURNS TABLE (more boolean, number bigint, token bigint, heads text) LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+  more := counterfoil.seal();
+  RETURN QUERY SELECT more, s.number, s.token, s.heads FROM counterfoil.seals s
+               WHERE s.number >= known ORDER BY s.number LIMIT most;
+END $$;
+
+-- The sweep's writes. Transaction ids only hint at where to look, so any of the
+-- `suspects` that is in no batch gets its gap back, whatever they said.
+CREATE FUNCTION counterfoil.sweep(suspects bigint[]) RETURNS bigint LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+  last counterfoil.seals;
+  strays bigint[];
+  used bigint;
+  lowest bigint;
+BEGIN
+  PERFORM pg_advisory_xact_lock(hashtextextended('counterfoil.seal', 0));
+  last := counterfoil.last_seal();
+
+  -- Someone has set the sequence back by hand.
+  used := greatest(last.high, (SELECT max(seq) FROM counterfoil.events WHERE seq > last.high));
+  IF (SELECT last_value FROM counterfoil.event_seq) BETWEEN 1000001 AND used - 1 THEN
+    PERFORM setval('counterfoil.event_seq', used);
+  END IF;
+
+  DELETE FROM counterfoil.gaps WHERE high = ANY (ARRAY(
+    SELECT high FROM counterfoil.gaps
+    WHERE high <= least(last.resume, (SELECT min(s) FROM unnest(last.since) s)) ORDER BY high LIMIT 50000));
+
+  strays := ARRAY(
+    SELECT seq FROM counterfoil.events e
+    WHERE seq = ANY (suspects) AND seq <= last.high
+      AND coalesce((SELECT low > seq FROM counterfoil.gaps WHERE high >= seq ORDER BY high LIMIT 1), true)
+      AND (SELECT 1 FROM counterfoil.batches b
+           WHERE b.high_seq >= e.seq AND b.low_seq <= e.seq AND (b.seqs IS NULL OR e.seq = ANY (b.seqs))
+           LIMIT 1) IS NULL);
+  INSERT INTO counterfoil.gaps SELECT seq, seq FROM unnest(strays) seq;
+
+  lowest := (SELECT min(g.low) FROM unnest(suspects) seq,
+               LATERAL (SELECT low FROM counterfoil.gaps WHERE high >= seq ORDER BY high LIMIT 1) g
+             WHERE g.low <= seq);
+  IF lowest <= last.resume THEN
+    INSERT INTO counterfoil.seals (number, high, heads, resume, running, since)
+    VALUES (last.number + 1, last.high, '{}', lowest - 1, last.running, last.since);
+  END IF;
+  RETURN cardinality(strays);
+END $$;
