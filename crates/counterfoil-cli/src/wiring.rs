@@ -79,10 +79,6 @@ fn add_destination(
         Some("redis") => {
             relay.destination(name, settings, transport::RedisDestination::new(endpoint)?)
         }
-        #[cfg(feature = "kafka")]
-        Some("kafka") => {
-            relay.destination(name, settings, transport::KafkaDestination::new(endpoint)?)
-        }
         #[cfg(feature = "amqp")]
         Some("amqp") => {
             relay.destination(name, settings, transport::AmqpDestination::new(endpoint)?)
@@ -149,8 +145,6 @@ pub(crate) fn inputs(
             Some("nats") => read!(transport::NatsInput),
             #[cfg(feature = "redis")]
             Some("redis") => read!(transport::RedisInput),
-            #[cfg(feature = "kafka")]
-            Some("kafka") => read!(transport::KafkaInput),
             Some(feature) if ["nats", "redis", "kafka"].contains(&feature) => {
                 Err(not_built(feature))
             }
