@@ -19,6 +19,9 @@
 mod broker;
 #[cfg(feature = "tls")]
 mod certificates;
+mod debezium;
+mod java;
+mod kafka;
 mod pgbouncer;
 mod port;
 mod postgres;
@@ -33,6 +36,8 @@ pub mod workload;
 pub use broker::{Broker, Nats, NatsServer, Redis, RedisServer};
 #[cfg(feature = "tls")]
 pub use certificates::Certificates;
+pub use debezium::{DebeziumRouter, Record};
+pub use kafka::{Kafka, KafkaListener};
 pub use pgbouncer::PgBouncer;
 pub use port::free_port;
 pub use postgres::Postgres;

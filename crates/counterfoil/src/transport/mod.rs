@@ -3,11 +3,15 @@
 
 #[cfg(feature = "amqp")]
 mod amqp;
+#[cfg(feature = "kafka")]
+mod debezium;
 mod destination;
 mod endpoint;
 #[cfg(feature = "file")]
 mod file;
 mod input;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[cfg(feature = "nats")]
 mod nats;
 #[cfg(feature = "redis")]
@@ -26,6 +30,8 @@ pub use endpoint::{Endpoint, Format, Tls};
 #[cfg(feature = "file")]
 pub use file::FileDestination;
 pub use input::{Input, Received, Unreadable};
+#[cfg(feature = "kafka")]
+pub use kafka::{KafkaDestination, KafkaInput};
 #[cfg(feature = "nats")]
 pub use nats::{NatsDestination, NatsInput};
 #[cfg(feature = "redis")]

@@ -1,0 +1,92 @@
+//! One idempotent producer, made when it is needed and replaced when it fails.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rdkafka::ClientConfig;
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::metadata::Metadata;
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
+
+use super::client::{Client, Health, REQUEST_TIMEOUT};
+use super::record::Record;
+use super::topic;
+use crate::Result;
+
+/// The most topics that are remembered to exist.
+const MAX_KNOWN_TOPICS: usize = 10_000;
+
+pub(super) struct Producer {
+    config: ClientConfig,
+    current: Mutex<Option<Arc<Connection>>>,
+}
+
+pub(super) struct Connection {
+    client: Client<FutureProducer<Health>>,
+    known_topics: Mutex<HashSet<String>>,
+}
+
+impl Producer {
+    pub(super) fn new(config: ClientConfig) -> Producer {
+        Producer { config, current: Mutex::default() }
+    }
+
+    pub(super) fn connection(&self) -> Result<Arc<Connection>> {
+        let mut current = lock(&self.current);
+        if let Some(connection) = current.as_ref().filter(|c| !c.health().is_down()) {
+            return Ok(connection.clone());
+        }
+        let client = Client::new(&self.config)?;
+        let connection = Arc::new(Connection { client, known_topics: Mutex::default() });
+        Ok(current.insert(connection).clone())
+    }
+
+    /// After a timeout a producer cannot know which of its sequence numbers the broker has
+    /// seen, and may stall or fail for good. A new one starts clean, and looks up its topics again.
+    pub(super) fn replace(&self, failed: &Arc<Connection>) {
+        lock(&self.current).take_if(|current| Arc::ptr_eq(current, failed));
+    }
+
+    pub(super) async fn ensure_topic(&self, connection: &Connection, name: &str) -> Result<()> {
+        if lock(&connection.known_topics).contains(name) {
+            return Ok(());
+        }
+        topic::ensure(&connection.client, look_up, &self.config, name).await?;
+        let mut known = lock(&connection.known_topics);
+        if known.len() == MAX_KNOWN_TOPICS {
+            known.clear();
+        }
+        known.insert(name.to_owned());
+        Ok(())
+    }
+}
+
+impl Connection {
+    pub(super) fn health(&self) -> &Health {
+        &self.client.health
+    }
+
+    /// Queues a record now. The future ends when all replicas in sync have it.
+    pub(super) fn produce(
+        &self,
+        topic: &str,
+        record: Record<'_>,
+    ) -> impl Future<Output = KafkaResult<()>> + use<> {
+        let queued = self.client.native().send_result(FutureRecord {
+            key: record.key.as_deref(),
+            payload: record.value.as_deref(),
+            headers: Some(record.headers),
+            ..FutureRecord::to(topic)
+        });
+        let queued = queued.map_err(|(error, _)| error);
+        async { queued?.await.or(Err(KafkaError::Canceled))?.map(drop).map_err(|(error, _)| error) }
+    }
+}
+
+fn look_up(producer: &FutureProducer<Health>, topic: &str) -> KafkaResult<Metadata> {
+    producer.client().fetch_metadata(Some(topic), REQUEST_TIMEOUT)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

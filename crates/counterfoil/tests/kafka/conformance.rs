@@ -1,0 +1,75 @@
+//! The suite that every transport passes.
+
+use counterfoil::Message;
+use counterfoil::transport::{Endpoint, KafkaDestination, KafkaInput};
+use counterfoil_testkit::{Kafka, Proxy};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+
+use crate::broker::{PATIENCE, config, drain, shared};
+use crate::suite::{self, Fixture, Network, Readable, SECRET};
+
+struct Topic {
+    kafka: &'static Kafka,
+    proxy: Proxy,
+    name: String,
+    onlooker: KafkaInput,
+    arrived: Vec<Message>,
+}
+
+impl Topic {
+    fn endpoint(&self, password: &str) -> Endpoint {
+        let url = format!("kafka://app:{password}@127.0.0.1:{}", self.proxy.port());
+        Endpoint::new(url).subject(&self.name)
+    }
+}
+
+impl Fixture for Topic {
+    type Destination = KafkaDestination;
+
+    const TOO_BIG: Option<usize> = Some(2 << 20);
+
+    async fn start() -> Topic {
+        let shared = shared().await;
+        let proxy = shared.proxies.lock().unwrap().pop().expect("PROXIES is too low");
+        let name = format!("conformance-{}", proxy.port());
+        let direct = Endpoint::new(shared.kafka.url()).subject(&name);
+        let mut onlooker = KafkaInput::new(&direct, "onlooker").unwrap();
+        // This waits out a broker that is still making its topic of offsets.
+        suite::rewind(&mut onlooker).await;
+        Topic { kafka: &shared.kafka, proxy, name, onlooker, arrived: Vec::new() }
+    }
+
+    fn destination(&self) -> KafkaDestination {
+        KafkaDestination::new(&self.endpoint(SECRET)).unwrap()
+    }
+
+    async fn arrived(&mut self) -> Vec<Message> {
+        self.arrived.extend(drain(&mut self.onlooker).await.into_iter().map(Result::unwrap));
+        self.arrived.clone()
+    }
+}
+
+impl Network for Topic {
+    fn proxy(&self) -> &Proxy {
+        &self.proxy
+    }
+
+    fn stranger(&self, password: &str) -> KafkaDestination {
+        KafkaDestination::new(&self.endpoint(password)).unwrap()
+    }
+}
+
+impl Readable for Topic {
+    type Input = KafkaInput;
+
+    fn input(&self) -> KafkaInput {
+        KafkaInput::new(&self.endpoint(SECRET), "trail").unwrap()
+    }
+
+    async fn publish_foreign(&mut self, body: &'static [u8]) {
+        let producer: FutureProducer = config(self.kafka).create().unwrap();
+        producer.send(FutureRecord::<(), _>::to(&self.name).payload(body), PATIENCE).await.unwrap();
+    }
+}
+
+suite::conformance!(Topic: destination, network, input);

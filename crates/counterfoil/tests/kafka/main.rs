@@ -1,0 +1,12 @@
+//! The Kafka transport against a real broker. `scripts/all/kafka.sh` runs these.
+
+mod broker;
+mod conformance;
+mod debezium;
+mod destination;
+mod faults;
+mod input;
+mod security;
+mod settings;
+#[path = "../transports/suite.rs"]
+mod suite;
