@@ -4,4 +4,9 @@
 #[macro_use]
 mod support;
 
+mod moves;
 mod schema;
+mod sealing;
+mod sealing_at_scale;
+mod staging;
+mod trail;
