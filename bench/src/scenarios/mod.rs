@@ -1,0 +1,36 @@
+//! What can be measured, one file each.
+
+mod backlog;
+mod drain;
+mod latency;
+mod recovery;
+mod writers;
+
+use crate::Args;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum Scenario {
+    /// 200,000 pending events to JetStream, beside a textbook relay, and on into the trail
+    Drain,
+    /// Commit to subscriber at 200 events a second, and the cost of being idle
+    Latency,
+    /// Commits a second with staging, beside a plain insert
+    Writers,
+    /// Delivery after a broker outage, and after the owner is killed or stopped
+    Recovery,
+    /// Five million pending events: status, the first delivery, and memory
+    Backlog,
+}
+
+impl Scenario {
+    pub(crate) async fn run(self, args: &Args) -> anyhow::Result<()> {
+        let figures = match self {
+            Scenario::Drain => drain::run(args.events.unwrap_or(200_000), args.runs).await,
+            Scenario::Latency => latency::run(args.events.unwrap_or(1000), args.runs).await,
+            Scenario::Writers => writers::run(args.runs).await,
+            Scenario::Recovery => recovery::run(args.runs).await,
+            Scenario::Backlog => backlog::run(args.events.unwrap_or(5_000_000), args.runs).await,
+        };
+        figures.map(crate::figures::Figures::print)
+    }
+}
