@@ -72,6 +72,7 @@ struct Read {
     tenant: Option<String>,
     correlation_id: Option<String>,
     traceparent: Option<String>,
+    #[serde(default, deserialize_with = "even_null")]
     data: Option<Box<RawValue>>,
     bytes: Option<String>,
     content_type: Option<String>,
@@ -79,6 +80,11 @@ struct Read {
     topic: Option<String>,
     occurred_at: Option<String>,
     headers: Option<BTreeMap<String, String>>,
+}
+
+/// `null` is a JSON payload like any other, where serde would take it for none.
+fn even_null<'de, D: Deserializer<'de>>(data: D) -> Result<Option<Box<RawValue>>, D::Error> {
+    Box::deserialize(data).map(Some)
 }
 
 /// Reads the fields by their names, with `bytes` in base64. It needs `serde_json`,
@@ -96,6 +102,8 @@ impl<'de> Deserialize<'de> for Event {
                 ))
             })
         });
+        // Beside `bytes`, null can only come from a writer that lists the fields it left unset.
+        let data = read.data.filter(|data| bytes.is_none() || data.get() != "null");
         Ok(Event {
             r#type: read.r#type,
             entity: read.entity,
@@ -103,7 +111,7 @@ impl<'de> Deserialize<'de> for Event {
             tenant: read.tenant,
             correlation_id: read.correlation_id,
             traceparent: read.traceparent,
-            data: read.data.map(|data| Box::<str>::from(data).into()),
+            data: data.map(|data| Box::<str>::from(data).into()),
             bytes: bytes.map(Into::into),
             content_type: read.content_type,
             id: read.id,
