@@ -19,7 +19,7 @@ const TRAIL_READER: &str = "counterfoil-trail";
 const SCHEMES: [(&str, &[&str]); 6] = [
     ("nats", &["nats", "tls"]),
     ("redis", &["redis", "rediss"]),
-    ("kafka", &["kafka"]),
+    ("kafka", &["kafka", "kafkas"]),
     ("amqp", &["amqp", "amqps"]),
     ("webhook", &["http", "https"]),
     ("file", &["file"]),
@@ -78,6 +78,10 @@ fn add_destination(
         #[cfg(feature = "redis")]
         Some("redis") => {
             relay.destination(name, settings, transport::RedisDestination::new(endpoint)?)
+        }
+        #[cfg(feature = "kafka")]
+        Some("kafka") => {
+            relay.destination(name, settings, transport::KafkaDestination::new(endpoint)?)
         }
         #[cfg(feature = "amqp")]
         Some("amqp") => {
@@ -145,6 +149,8 @@ pub(crate) fn inputs(
             Some("nats") => read!(transport::NatsInput),
             #[cfg(feature = "redis")]
             Some("redis") => read!(transport::RedisInput),
+            #[cfg(feature = "kafka")]
+            Some("kafka") => read!(transport::KafkaInput),
             Some(feature) if ["nats", "redis", "kafka"].contains(&feature) => {
                 Err(not_built(feature))
             }
