@@ -14,7 +14,7 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     let span =
         text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     span.ok().and_then(|span| span.try_into().ok()).ok_or_else(|| {
-        format!("{text:?} is not a duration; write a number and a unit from ms to weeks, such as \"500ms\", \"5m\" or \"7d\"")
+        "expected a duration: a number and a unit from ms to weeks, such as \"500ms\", \"5m\" or \"7d\"".to_owned()
     })
 }
 

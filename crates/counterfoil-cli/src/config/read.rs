@@ -17,7 +17,9 @@ pub(super) fn parse(text: &str) -> Result<File, String> {
         };
         let number = before.matches('\n').count() + 1;
         // The value may be a secret, so only its key is repeated.
-        match before.rsplit('\n').next().and_then(|line| line.split_once('=')) {
+        let is_bare = |key: &str| key.chars().all(|c| c.is_alphanumeric() || "_-. \t".contains(c));
+        let line = before.rsplit('\n').next().unwrap_or_default();
+        match line.split_once('=').filter(|(key, _)| is_bare(key)) {
             Some((key, _)) => format!("line {number}, `{}`: {problem}", key.trim()),
             None => format!("line {number}: {problem}"),
         }
@@ -31,14 +33,18 @@ pub(super) fn parse(text: &str) -> Result<File, String> {
         .map_err(|error| at(error.span(), &without_value(error.message())))
 }
 
-/// Serde quotes a value of the wrong type, which may be a secret in the wrong place.
+/// Serde quotes a value that does not fit, which may be a secret in the wrong place.
 fn without_value(message: &str) -> String {
-    match message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
+    let quotes_value = ["invalid type: ", "invalid value: ", "unknown variant "]
+        .iter()
+        .any(|start| message.starts_with(start));
+    match message.rsplit_once(", expected ").filter(|_| quotes_value) {
         Some((_, "a sequence")) => "expected a list, as in [\"…\"]".to_owned(),
         Some((_, "a string")) => {
             "expected text in quotes, with a unit if it is a duration".to_owned()
         }
-        Some((_, "u32" | "usize" | "f64")) => "expected a number".to_owned(),
+        Some((_, "u32" | "usize")) => "expected a whole number above 0, without quotes".to_owned(),
+        Some((_, "f64")) => "expected a number, without quotes".to_owned(),
         Some((_, expected)) if expected.starts_with("struct") => {
             "expected a table of keys".to_owned()
         }
