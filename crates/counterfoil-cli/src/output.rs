@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
@@ -19,6 +20,12 @@ pub(crate) fn json(value: &impl Serialize) -> Result<()> {
 
 pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// The exit code of a check, which must tell its result even if the reader has gone.
+pub(crate) fn verdict(printed: Result<()>, passed: bool) -> Result<ExitCode> {
+    printed.or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Events hold users' text, which must not move the cursor or reorder a line.

@@ -213,7 +213,11 @@ fn find_bin() -> Result<PathBuf> {
     let has_server = |bin: &PathBuf| bin.join("initdb").is_file();
     if let Some(bin) = env::var_os("COUNTERFOIL_PG_BIN") {
         let bin = absolute(bin)?;
-        ensure!(has_server(&bin), "COUNTERFOIL_PG_BIN is {}, which has no initdb", bin.display());
+        ensure!(
+            has_server(&bin),
+            "COUNTERFOIL_PG_BIN is {}, which has no initdb; correct it, or install PostgreSQL's server (Debian: apt-get install postgresql) and unset it",
+            bin.display()
+        );
         return Ok(bin);
     }
     let on_path = || {

@@ -98,12 +98,15 @@ async fn open(folder: &Path, name: &str) -> Result<Database> {
 async fn commit(connection: &mut SqliteConnection, step: &Step) -> Result<()> {
     let mut tx = connection.begin().await?;
     sqlx::query(workload::CHANGE).bind(&step.entity).bind(step.state).execute(&mut *tx).await?;
-    let event = Event::new(step.r#type)
+    // SQLite's clock counts milliseconds, and these steps follow each other faster than that.
+    counterfoil::stage(&mut tx, &event(step).occurred_at(jiff::Timestamp::now())).await?;
+    Ok(tx.commit().await?)
+}
+
+pub(super) fn event(step: &Step) -> Event {
+    Event::new(step.r#type)
         .entity(&step.entity)
         .actor(step.actor)
-        .correlation_id(&step.correlation_id);
-    // SQLite's clock counts milliseconds, and these steps follow each other faster than that.
-    counterfoil::stage(&mut tx, &event.data(&step.data).occurred_at(jiff::Timestamp::now()))
-        .await?;
-    Ok(tx.commit().await?)
+        .correlation_id(&step.correlation_id)
+        .data(&step.data)
 }

@@ -1,6 +1,7 @@
 //! The commands, one file each.
 
 mod demo;
+mod drill;
 mod migrate;
 mod outbox;
 mod run;
@@ -34,6 +35,8 @@ pub(crate) enum Command {
     /// Read the audit trail
     #[command(subcommand)]
     Trail(trail::Command),
+    /// Cause real failures on throwaway servers and print the evidence; exit with 1 on any loss
+    Drill(drill::Args),
 }
 
 impl Command {
@@ -42,6 +45,7 @@ impl Command {
         match self {
             Command::Run(args) => run::run(args, &config()?).await?,
             Command::Demo(args) => demo::run(args, json).await?,
+            Command::Drill(args) => return drill::run(args, json).await,
             Command::Migrate(args) => migrate::run(args, &config()?, json).await?,
             Command::Stage(args) => stage::run(args, &config()?, json).await?,
             Command::Status => return status::run(&config()?, json).await,

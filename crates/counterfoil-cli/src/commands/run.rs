@@ -86,7 +86,7 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
 }
 
 /// The first SIGINT or SIGTERM asks for a clean stop. A second one ends the process, which loses nothing either.
-fn stop_on_signal() -> Result<CancellationToken> {
+pub(super) fn stop_on_signal() -> Result<CancellationToken> {
     use tokio::signal::unix::{SignalKind, signal};
 
     let (mut interrupt, mut terminate) =

@@ -40,10 +40,8 @@ pub(super) async fn run(config: &Config, json: bool) -> Result<ExitCode> {
             status.trail.insert(Trail::new(database).status().await?).problems.is_empty();
     }
     databases.close().await;
-    // The exit code must tell the health even if the reader has gone.
     let printed = if json { output::json(&status) } else { print(&status) };
-    printed.or_else(|error| if output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
-    Ok(if status.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    output::verdict(printed, status.healthy)
 }
 
 fn print(status: &Status) -> Result<()> {
