@@ -5,9 +5,14 @@
 //! Its caller runs at most one of these at a time, and hands in the result before
 //! it starts the next: a save, a load of parked rows, a look-up of chain ends.
 
+mod dispatch;
 mod lane;
 mod outage;
 mod rate;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -53,6 +58,8 @@ struct Slip {
     refused_at: Option<u64>,
     /// How often it met an outage again although other events got through in between.
     strikes: u8,
+    /// When it first met an outage.
+    refused_since: Option<Duration>,
 }
 
 /// The events of one entity that are in the window. Only the first is ever in flight.
@@ -87,6 +94,8 @@ pub(super) struct Scheduler<T> {
     chains: HashMap<i64, Chain<T>>,
     /// The chains whose first event can be sent: those that never failed, and those that have.
     ready: [VecDeque<i64>; 2],
+    /// Which of them had the first pick for the last batch.
+    retries_first: bool,
     /// What is in the window: read ahead of the cursors, and loaded from parked rows.
     /// They are bounded apart, so that neither kind can starve the other.
     loads: [Load; 2],
@@ -97,10 +106,10 @@ pub(super) struct Scheduler<T> {
     in_flight: usize,
     rate: Option<Rate>,
     outage: Option<Outage>,
-    /// First failures that may turn out to be an outage's, and are not charged yet.
+    /// Failures that may turn out to be an outage's, and are not charged yet.
     doubts: Vec<(Slip, String, Option<Duration>)>,
-    /// First failures since the last success.
-    run: usize,
+    /// The row numbers of the first few events that have failed, in doubt, since the last success.
+    run: Vec<i64>,
     successes: u64,
     last_error: Option<String>,
 }
@@ -122,6 +131,7 @@ impl<T> Scheduler<T> {
             lanes: Vec::new(),
             chains: HashMap::new(),
             ready: Default::default(),
+            retries_first: false,
             loads: Default::default(),
             busy: HashSet::new(),
             unsaved: 0,
@@ -129,7 +139,7 @@ impl<T> Scheduler<T> {
             in_flight: 0,
             outage: None,
             doubts: Vec::new(),
-            run: 0,
+            run: Vec::new(),
             successes: 0,
             last_error: None,
         }
@@ -217,73 +227,6 @@ impl<T> Scheduler<T> {
         chain.loaded_to = chain.loaded_to.max(ticket.position);
     }
 
-    /// The next batch to send, if one may go now. Call it until there is none.
-    pub(super) fn next_batch(&mut self, now: Duration) -> Option<Batch<T>> {
-        let [has_new, has_failed] = self.ready.each_ref().map(|ready| !ready.is_empty());
-        if self.in_flight >= self.capacity.batches || !(has_new || has_failed) {
-            return None;
-        }
-        let mut room = self
-            .rate
-            .as_mut()
-            .map_or(usize::MAX, |rate| rate.allows(now))
-            .min(self.capacity.batch_size);
-        if room == 0 {
-            return None;
-        }
-        // Retries go first: there are few, and each holds back its entity.
-        let mut queues: &[usize] = &[1, 0];
-        if let Some(outage) = &mut self.outage {
-            let probe = outage.probe(has_new, has_failed, now)?;
-            room = room.min(probe.events);
-            queues = if probe.failed { &[1] } else { &[0] };
-        }
-        let mut batch =
-            Batch { payloads: Vec::new(), slips: Vec::new(), probe: self.outage.is_some() };
-        for &queue in queues {
-            self.fill(&mut batch, queue, room);
-        }
-        let events = batch.slips.len();
-        self.rate.iter_mut().for_each(|rate| rate.spend(events));
-        self.outage.iter_mut().for_each(|outage| outage.sent(events));
-        self.in_flight += 1;
-        Some(batch)
-    }
-
-    fn fill(&mut self, batch: &mut Batch<T>, queue: usize, room: usize) {
-        let fits = |slips: &[Slip], next: &Slip| {
-            slips.first().is_none_or(|first| !first.alone && !next.alone && slips.len() < room)
-        };
-        while let Some(chain) = self.ready[queue].front().and_then(|key| self.chains.get_mut(key)) {
-            while (self.capacity.atomic || !chain.sending)
-                && let Some((slip, payload)) =
-                    chain.queue.pop_front_if(|(slip, _)| fits(&batch.slips, slip))
-            {
-                chain.sending = true;
-                batch.slips.push(slip);
-                batch.payloads.push(payload);
-            }
-            if !chain.sending {
-                return;
-            }
-            self.ready[queue].pop_front();
-        }
-    }
-
-    /// When `next_batch` may have something that it has not now, if only time stands in the way.
-    pub(super) fn wake_at(&self) -> Option<Duration> {
-        if self.in_flight >= self.capacity.batches || self.ready.iter().all(VecDeque::is_empty) {
-            return None;
-        }
-        let probe = self.outage.as_ref().map_or(Some(Duration::ZERO), Outage::next_probe)?;
-        Some(probe.max(self.rate.as_ref().map_or(Duration::ZERO, Rate::next_event)))
-    }
-
-    /// Nothing is in flight, and nothing waits to be.
-    fn is_quiet(&self) -> bool {
-        self.in_flight == 0 && self.ready.iter().all(VecDeque::is_empty)
-    }
-
     pub(super) fn in_flight(&self) -> usize {
         self.in_flight
     }
@@ -333,7 +276,16 @@ impl<T> Scheduler<T> {
         let load = &mut self.loads[usize::from(parked)];
         load.events += 1;
         load.bytes += ticket.size;
-        Slip { lane, ticket, parked, failed_before, alone: false, refused_at: None, strikes: 0 }
+        Slip {
+            lane,
+            ticket,
+            parked,
+            failed_before,
+            alone: false,
+            refused_at: None,
+            strikes: 0,
+            refused_since: None,
+        }
     }
 
     fn leave(&mut self, slip: &Slip) {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 const FIRST_DELAY: Duration = Duration::from_millis(50);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
+/// A destination that names a delay of zero must not be probed in a tight loop.
+const SHORTEST_NAMED_DELAY: Duration = Duration::from_millis(10);
 const LONGEST_NAMED_DELAY: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -53,8 +55,8 @@ impl Outage {
         now: Duration,
     ) {
         let doubled = (FIRST_DELAY * (1 << self.round.min(10))).min(LONGEST_DELAY);
-        self.probe_at =
-            self.probe_at.max(now + named.map_or(doubled, |named| named.min(LONGEST_NAMED_DELAY)));
+        let named = named.map(|named| named.clamp(SHORTEST_NAMED_DELAY, LONGEST_NAMED_DELAY));
+        self.probe_at = self.probe_at.max(now + named.unwrap_or(doubled));
         if cause == Cause::Unavailable || named.is_some() {
             self.allowance = 0;
         }

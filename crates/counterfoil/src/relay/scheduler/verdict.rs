@@ -8,10 +8,12 @@ use crate::error::clean;
 use crate::event::State;
 use crate::transport::Outcome;
 
-/// This many first failures with no success between them are an outage.
-const RUN_OF_FAILURES: usize = 8;
+/// The failures of this many events, with no success between them, are an outage.
+pub(super) const RUN_OF_FAILURES: usize = 8;
 /// After this many strikes an event steps aside, so that it cannot pose as an outage.
 const STRIKES: u8 = 2;
+/// So it does after being refused for this long, if it keeps out the events that could give it a strike.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 impl<T> Scheduler<T> {
     /// Takes a batch back, with an outcome for each event, or with why the destination broke.
@@ -32,6 +34,7 @@ impl<T> Scheduler<T> {
         };
         debug_assert_eq!(outcomes.len(), batch.slips.len());
         let succeeded = outcomes.contains(&Outcome::Delivered);
+        let postponed = outcomes.iter().all(|outcome| matches!(outcome, Outcome::Defer { .. }));
         self.successes += u64::from(succeeded);
         self.judge_destination(batch.probe, succeeded, &outcomes, now);
 
@@ -52,9 +55,9 @@ impl<T> Scheduler<T> {
             self.not_delivered(slip, payload, outcome, now);
         }
         if succeeded {
-            self.run = 0;
+            self.run.clear();
         }
-        self.settle_doubts(now);
+        self.settle_doubts(succeeded || postponed, now);
     }
 
     /// Starts, prolongs or ends an outage.
@@ -76,9 +79,7 @@ impl<T> Scheduler<T> {
         let Some(outage) = self.outage.as_ref().filter(|_| probe) else { return };
         let answered = outcomes.iter().any(|outcome| matches!(outcome, Outcome::Retry { .. }));
         // A failure shows that it can be reached again, unless it was failing before it went away.
-        if succeeded
-            || (answered && outage.cause == Cause::Unavailable && self.run < RUN_OF_FAILURES)
-        {
+        if succeeded || (answered && outage.cause == Cause::Unavailable && !self.is_failing()) {
             self.outage = None;
         }
     }
@@ -119,19 +120,20 @@ impl<T> Scheduler<T> {
             }
             Outcome::Retry { reason, delay } => {
                 let reason = clean(&reason);
+                // An earlier failure may have been an outage's, which only a success shows to be over.
+                let is_own = slip.failed_before && self.successes > 0;
+                if !is_own && !self.is_failing() && !self.run.contains(&slip.ticket.seq) {
+                    self.run.push(slip.ticket.seq);
+                }
                 match &self.outage {
                     Some(outage) => {
-                        if outage.cause == Cause::Failing || self.run >= RUN_OF_FAILURES {
+                        if outage.cause == Cause::Failing || self.is_failing() {
                             self.prolong_outage(Cause::Failing, &reason, None, now);
                         }
                         self.excuse(slip, reason, delay);
                     }
-                    // It failed before while the destination was well, so the fault is its own.
-                    None if slip.failed_before => self.charge(slip, reason, delay),
-                    None => {
-                        self.run += 1;
-                        self.doubts.push((slip, reason, delay));
-                    }
+                    None if is_own => self.charge(slip, reason, delay),
+                    None => self.doubts.push((slip, reason, delay)),
                 }
             }
             Outcome::Unavailable { reason, .. } => {
@@ -140,7 +142,8 @@ impl<T> Scheduler<T> {
                     slip.strikes += 1;
                     slip.alone = true;
                 }
-                if slip.strikes >= STRIKES {
+                let waited = now - *slip.refused_since.get_or_insert(now);
+                if slip.strikes >= STRIKES || (waited >= PATIENCE && self.is_blocked()) {
                     return self.excuse(slip, clean(&reason), None);
                 }
                 let key = slip.ticket.chain;
@@ -148,6 +151,17 @@ impl<T> Scheduler<T> {
                 self.release(key);
             }
         }
+    }
+
+    fn is_failing(&self) -> bool {
+        self.run.len() >= RUN_OF_FAILURES
+    }
+
+    /// Probes have only a few events to rotate through, and those keep others out of the
+    /// window, or keep a cursor from the rows that must be saved before they can be tried again.
+    fn is_blocked(&self) -> bool {
+        self.ready[0].len() + self.ready[1].len() < RUN_OF_FAILURES
+            && (!self.wants_events() || !self.wants_parked() || self.unsaved > 0)
     }
 
     /// Only one event at a time can show which of them breaks the destination.
@@ -160,16 +174,17 @@ impl<T> Scheduler<T> {
         keys.into_iter().for_each(|key| self.release(key));
     }
 
-    fn settle_doubts(&mut self, now: Duration) {
+    /// `is_well` tells that the destination has just taken events, or postponed them.
+    fn settle_doubts(&mut self, is_well: bool, now: Duration) {
         let Some((_, reason, _)) = self.doubts.last() else { return };
-        if self.outage.is_none() && self.run >= RUN_OF_FAILURES {
+        if self.outage.is_none() && self.is_failing() {
             self.prolong_outage(Cause::Failing, &reason.clone(), None, now);
         }
         if self.outage.is_some() {
             for (slip, reason, delay) in std::mem::take(&mut self.doubts) {
                 self.excuse(slip, reason, delay);
             }
-        } else if self.run == 0 || self.is_quiet() {
+        } else if is_well || self.is_quiet() {
             for (slip, reason, delay) in std::mem::take(&mut self.doubts) {
                 self.charge(slip, reason, delay);
             }

@@ -1,0 +1,78 @@
+//! Which of the events that are ready go into the next batch, and when it may leave.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::outage::Outage;
+use super::rate::Rate;
+use super::{Batch, Scheduler, Slip};
+
+impl<T> Scheduler<T> {
+    /// The next batch to send, if one may go now. Call it until there is none.
+    pub(in crate::relay) fn next_batch(&mut self, now: Duration) -> Option<Batch<T>> {
+        let [has_new, has_failed] = self.ready.each_ref().map(|ready| !ready.is_empty());
+        if self.in_flight >= self.capacity.batches || !(has_new || has_failed) {
+            return None;
+        }
+        let mut room = self
+            .rate
+            .as_mut()
+            .map_or(usize::MAX, |rate| rate.allows(now))
+            .min(self.capacity.batch_size);
+        if room == 0 {
+            return None;
+        }
+        // They take turns, or events that are postponed again and again could use up all the room.
+        self.retries_first = !self.retries_first;
+        let mut queues: &[usize] = if self.retries_first { &[1, 0] } else { &[0, 1] };
+        if let Some(outage) = &mut self.outage {
+            let probe = outage.probe(has_new, has_failed, now)?;
+            room = room.min(probe.events);
+            queues = if probe.failed { &[1] } else { &[0] };
+        }
+        let mut batch =
+            Batch { payloads: Vec::new(), slips: Vec::new(), probe: self.outage.is_some() };
+        for &queue in queues {
+            self.fill(&mut batch, queue, room);
+        }
+        let events = batch.slips.len();
+        self.rate.iter_mut().for_each(|rate| rate.spend(events));
+        self.outage.iter_mut().for_each(|outage| outage.sent(events));
+        self.in_flight += 1;
+        Some(batch)
+    }
+
+    fn fill(&mut self, batch: &mut Batch<T>, queue: usize, room: usize) {
+        let fits = |slips: &[Slip], next: &Slip| {
+            slips.first().is_none_or(|first| !first.alone && !next.alone && slips.len() < room)
+        };
+        while let Some(chain) = self.ready[queue].front().and_then(|key| self.chains.get_mut(key)) {
+            while (self.capacity.atomic || !chain.sending)
+                && let Some((slip, payload)) =
+                    chain.queue.pop_front_if(|(slip, _)| fits(&batch.slips, slip))
+            {
+                chain.sending = true;
+                batch.slips.push(slip);
+                batch.payloads.push(payload);
+            }
+            if !chain.sending {
+                return;
+            }
+            self.ready[queue].pop_front();
+        }
+    }
+
+    /// When `next_batch` may have something that it has not now, if only time stands in the way.
+    pub(in crate::relay) fn wake_at(&self) -> Option<Duration> {
+        if self.in_flight >= self.capacity.batches || self.ready.iter().all(VecDeque::is_empty) {
+            return None;
+        }
+        let probe = self.outage.as_ref().map_or(Some(Duration::ZERO), Outage::next_probe)?;
+        Some(probe.max(self.rate.as_ref().map_or(Duration::ZERO, Rate::next_event)))
+    }
+
+    /// Nothing is in flight, and nothing waits to be.
+    pub(super) fn is_quiet(&self) -> bool {
+        self.in_flight == 0 && self.ready.iter().all(VecDeque::is_empty)
+    }
+}
