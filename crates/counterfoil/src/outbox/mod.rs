@@ -1,5 +1,6 @@
 //! Looking into the outbox and operating it: status, lists, retries, discards, replays and pruning.
 
+mod adopt;
 mod backlog;
 mod commands;
 mod control;
@@ -13,6 +14,7 @@ mod status;
 
 use std::time::Duration;
 
+pub use adopt::Adoption;
 pub use list::{Entry, Report, Skipped};
 pub(crate) use overview::NOBODY;
 pub(crate) use prune::Pruner;

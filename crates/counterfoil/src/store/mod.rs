@@ -4,6 +4,7 @@
 //! written once, in the files beside this one; the rest is in `postgres` and `sqlite`.
 
 mod actions;
+mod adopt;
 mod batches;
 mod consumers;
 mod database;
@@ -22,6 +23,7 @@ mod trail;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
 
+pub(crate) use adopt::{OutboxColumns, OutboxTable};
 pub(crate) use batches::Batch;
 pub use database::Database;
 pub(crate) use destinations::{CursorRow, DestinationRow, LeaseRow, Mark};

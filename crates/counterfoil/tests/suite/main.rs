@@ -4,6 +4,7 @@
 #[macro_use]
 mod support;
 
+mod adopt;
 mod moves;
 mod schema;
 mod sealing;

@@ -1,5 +1,6 @@
 //! `counterfoil outbox`: its arguments, and the commands that change something.
 
+mod adopt;
 mod look;
 
 use std::time::Duration;
@@ -60,6 +61,8 @@ pub(crate) enum Command {
     },
     /// List what operators have done, newest first
     Actions(PageArgs),
+    /// Stage whatever is inserted into an existing Debezium-style outbox table
+    Adopt(adopt::Args),
 }
 
 #[derive(clap::Args)]
@@ -177,6 +180,7 @@ pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result
         Command::Actions(page) => {
             print_page(&outbox.actions(&page.paging()).await?, json, look::actions)
         }
+        Command::Adopt(args) => adopt::run(outbox, args, json).await,
         Command::Retry(args) => change(outbox, Verb::Retry, args, json).await,
         Command::Discard(args) => change(outbox, Verb::Discard, args, json).await,
         Command::Replay(args) => change(outbox, Verb::Replay, args, json).await,
