@@ -84,7 +84,7 @@ impl Outbox {
         request: &Request<'_>,
     ) -> Result<Vec<Found>> {
         let names: BTreeSet<_> = found.iter().map(name_of).collect();
-        let overview = self.lock(session, &names).await?;
+        let overview = self.lock(session, &names, request).await?;
         let mut seqs: Vec<_> = found.iter().map(|found| found.seq).collect();
         seqs.dedup();
         let rows = session.find_events(Seqs::Exactly(&seqs), &EventFilter::default(), STEP).await?;
@@ -118,7 +118,7 @@ impl Outbox {
         };
         let position = position.cast_signed();
         let mut session = self.database.session().await?;
-        let overview = self.lock(&mut session, &BTreeSet::from([&**name])).await?;
+        let overview = self.lock(&mut session, &BTreeSet::from([&**name]), request).await?;
         let Some(seq) = session.seq_at(topic, position).await? else { return Ok(0) };
         let parked = session
             .parked_at(topic, &[position])

@@ -1,6 +1,7 @@
 //! Pausing, resuming and forgetting a destination.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -8,6 +9,8 @@ use super::overview::Overview;
 use super::{Outbox, Request, State, backlog};
 use crate::store::Session;
 use crate::{Error, ErrorKind, Result};
+
+const HEARTBEAT_WAIT: Duration = Duration::from_secs(3);
 
 impl Outbox {
     /// Stops sending to a destination, on every instance and across restarts. Its events wait.
@@ -22,7 +25,7 @@ impl Outbox {
 
     async fn set_paused(&self, name: &str, paused: bool, request: &Request<'_>) -> Result<()> {
         let mut session = self.database.session().await?;
-        let overview = self.lock(&mut session, &BTreeSet::from([name])).await?;
+        let overview = self.lock(&mut session, &BTreeSet::from([name]), request).await?;
         if overview.destination(name)?.0.paused == paused || request.dry_run {
             return Ok(());
         }
@@ -51,9 +54,13 @@ impl Outbox {
         request: Request<'_>,
     ) -> Result<u64> {
         let mut session = self.database.session().await?;
+        if topic.is_none() && self.database.has_one_writer() {
+            wake_idle_owner(&mut session, destination).await?;
+        }
         let mut given_up = None;
         loop {
-            let mut overview = self.lock(&mut session, &BTreeSet::from([destination])).await?;
+            let mut overview =
+                self.lock(&mut session, &BTreeSet::from([destination]), &request).await?;
             check_unused(&overview, destination, topic)?;
             let first_step = given_up.is_none();
             let count = match given_up {
@@ -88,6 +95,21 @@ impl Outbox {
             }
         }
     }
+}
+
+/// An idle relay on SQLite lets its lease run out, and so looks like one that was killed.
+/// If it is alive, it takes a lease that has no owner at its next heartbeat.
+async fn wake_idle_owner(session: &mut Session, name: &str) -> Result<()> {
+    let lapsed = session.destinations(Some(name)).await?.pop().filter(|row| row.lease_left_us <= 0);
+    let Some(owner) = lapsed.and_then(|row| row.owner) else { return Ok(()) };
+    session.release_leases(&owner).await?;
+    let asked_at = Instant::now();
+    while asked_at.elapsed() < HEARTBEAT_WAIT
+        && session.destinations(Some(name)).await?.iter().any(|row| row.owner.is_none())
+    {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    Ok(())
 }
 
 fn check_unused(overview: &Overview, name: &str, topic: Option<&str>) -> Result<()> {

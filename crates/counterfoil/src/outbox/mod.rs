@@ -6,6 +6,7 @@ mod commands;
 mod control;
 mod list;
 mod overview;
+mod plan;
 mod prune;
 mod record;
 mod route;
@@ -16,7 +17,8 @@ use std::time::Duration;
 
 pub use adopt::Adoption;
 pub use list::{Entry, Report, Skipped};
-pub(crate) use overview::NOBODY;
+use overview::NOBODY;
+pub(crate) use plan::Plan;
 pub(crate) use prune::Pruner;
 pub use record::{Action, Request};
 pub(crate) use route::{Route, chain};
@@ -48,8 +50,8 @@ pub(crate) const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 86_400);
 #[derive(Clone, Debug)]
 pub struct Outbox {
     database: Database,
-    /// Each destination's name, route and whether it is enabled, to stand in until a relay has stored any.
-    planned: Vec<(String, Route, bool)>,
+    /// A relay's destinations, to stand in until a relay has stored any.
+    planned: Vec<Plan>,
 }
 
 impl Outbox {
@@ -58,7 +60,7 @@ impl Outbox {
         Outbox::planning(database, Vec::new())
     }
 
-    pub(crate) fn planning(database: &Database, planned: Vec<(String, Route, bool)>) -> Outbox {
+    pub(crate) fn planning(database: &Database, planned: Vec<Plan>) -> Outbox {
         Outbox { database: database.clone(), planned }
     }
 

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{Outbox, Route};
+use super::{Outbox, Plan, Route};
 use crate::event::State;
 use crate::store::{CursorRow, DestinationRow, Session, Tally};
 use crate::{Error, ErrorKind, Result};
 
 /// The destination in a parked row for an event that was discarded while no destination took its topic.
-pub(crate) const NOBODY: &str = "";
+pub(super) const NOBODY: &str = "";
 
 pub(super) struct Overview {
     pub(super) source: String,
@@ -36,8 +36,8 @@ impl Outbox {
         let mut destinations = stored_destinations(session).await?;
         if destinations.is_empty() {
             let planned = self.planned.iter().cloned();
-            destinations.extend(planned.map(|(name, route, enabled)| {
-                (DestinationRow { name, enabled, ..Default::default() }, route)
+            destinations.extend(planned.map(|Plan { name, route, enabled, .. }| {
+                (DestinationRow { name: name.to_string(), enabled, ..Default::default() }, route)
             }));
         }
         Ok(Overview {

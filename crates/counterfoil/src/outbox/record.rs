@@ -95,21 +95,26 @@ impl Outbox {
     }
 
     /// Begins a change: takes the locks of these destinations, and looks at the outbox under them.
+    /// A dry run only looks.
     pub(super) async fn lock(
         &self,
         session: &mut Session,
         names: &BTreeSet<&str>,
+        request: &Request<'_>,
     ) -> Result<Overview> {
+        if request.dry_run {
+            return self.overview(session).await;
+        }
+        // What stood in for a relay that has not run yet must now be real.
+        if session.destinations(None).await?.is_empty() {
+            for plan in &self.planned {
+                plan.register(session).await?;
+            }
+        }
         session.begin().await?;
         session.lock_pruning().await?;
         for name in names {
             session.lock_destination(name).await?;
-        }
-        // What stood in for a relay that has not run yet must now be real.
-        if session.destinations(None).await?.is_empty() {
-            for (name, route, enabled) in &self.planned {
-                session.put_destination(name, &route.to_json(), *enabled).await?;
-            }
         }
         self.overview(session).await
     }

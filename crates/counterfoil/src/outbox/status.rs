@@ -13,6 +13,8 @@ use crate::Result;
 
 /// An event that has been pending or failing for longer than this makes its destination unhealthy.
 const LATE_SECONDS: f64 = 60.0;
+/// How long a new event may wait before an idle relay has taken its lease again.
+const UNNOTICED_US: i64 = 2_000_000;
 
 /// The health of an outbox.
 #[derive(Clone, Debug, Serialize)]
@@ -135,7 +137,12 @@ impl Outbox {
         let mut destinations = Vec::new();
         for lane in topics.iter().flat_map(|topic| overview.lanes(topic)) {
             let backlog = backlog::ahead(&mut session, &overview, &unsealed, &lane).await?;
-            destinations.push(self.describe(&overview, &lane, &backlog, now_us));
+            // An idle relay on SQLite lets its lease run out. Only work left undone shows that it is gone.
+            let may_be_idle = self.database.has_one_writer()
+                && lane.destination.is_some_and(|(row, _)| row.lease_left_us <= 0)
+                && backlog.oldest_us.is_none_or(|since| now_us - since < UNNOTICED_US)
+                && !session.is_due(lane.key().0, &[lane.topic]).await?;
+            destinations.push(describe(&overview, &lane, &backlog, may_be_idle, now_us));
         }
         session.commit().await?;
         destinations.sort_by(|a, b| (a.name.is_none(), &a.name).cmp(&(b.name.is_none(), &b.name)));
@@ -147,78 +154,67 @@ impl Outbox {
             destinations,
         })
     }
+}
 
-    fn describe(
-        &self,
-        overview: &Overview,
-        lane: &Lane<'_>,
-        backlog: &Backlog,
-        now_us: i64,
-    ) -> DestinationStatus {
-        let count =
-            |state| overview.tally(lane, state).map_or(0, |tally| tally.count.unsigned_abs());
-        let age = |states: &[State]| {
-            let parked = states.iter().filter_map(|&state| overview.tally(lane, state)?.oldest_us);
-            parked.chain(backlog.oldest_us).min().map(|since| (now_us - since).max(0) as f64 / 1e6)
-        };
-        let row = lane.destination.map(|(row, _)| row);
-        let (ahead, nobody) = if row.is_some() { (backlog.count, 0) } else { (0, backlog.count) };
-        let pending = ahead.unsigned_abs() + count(State::Pending);
-        let is_owed = pending + count(State::RetryableFailure) > 0;
-        // An idle relay on SQLite lets its lease run out.
-        let is_served = row.is_some_and(|row| {
-            row.lease_left_us > 0 || (self.database.has_one_writer() && !is_owed)
-        });
-        let owner = row.and_then(|row| row.owner.clone()).filter(|_| is_served);
-        let halted = lane.cursor.and_then(|cursor| cursor.halted.clone()).filter(|_| ahead > 0);
-        let state = match row {
-            None => Condition::Deferred,
-            Some(_) if lane.is_dropped() => Condition::Dropped,
-            Some(row) if !row.enabled => Condition::Disabled,
-            Some(row) if row.paused => Condition::Paused,
-            Some(_) if halted.is_some() => Condition::Halted,
-            Some(row) if row.unavailable_us.is_some() && is_owed => Condition::Unavailable,
-            Some(_) if owner.is_none() => Condition::Stopped,
-            Some(_) => Condition::Running,
-        };
-        let time = |micros: Option<i64>| Timestamp::from_microsecond(micros?).ok();
-        let mut status = DestinationStatus {
-            name: lane.name().map(str::to_owned),
-            topic: lane.topic.to_owned(),
-            state,
-            problems: Vec::new(),
-            owner,
-            pending,
-            estimated: backlog.estimated,
-            oldest_pending_seconds: age(&[
-                State::Pending,
-                State::RetryableFailure,
-                State::Deferred,
-            ]),
-            retries: lane.cursor.map_or(0, |cursor| cursor.retries.unsigned_abs()),
-            retryable_failure: count(State::RetryableFailure),
-            deferred: nobody.unsigned_abs() + count(State::Deferred),
-            held: count(State::Held),
-            failed: count(State::Failed),
-            dead_lettered: count(State::DeadLettered),
-            discarded: count(State::Discarded),
-            skipped: lane.cursor.map_or(0, |cursor| cursor.skipped_to.unsigned_abs()),
-            position: lane.position.unsigned_abs(),
-            head: overview.head(lane.topic).unsigned_abs(),
-            pruned_to: overview
-                .pruned_to
-                .get(lane.topic)
-                .map_or(0, |position| position.unsigned_abs()),
-            holds_pruning: None,
-            unavailable_since: time(row.and_then(|row| row.unavailable_us))
-                .filter(|_| state == Condition::Unavailable),
-            last_error: halted.or(row.and_then(|row| row.last_error.clone())),
-            last_error_at: time(row.and_then(|row| row.last_error_us)),
-        };
-        status.holds_pruning = status.pruning_hold();
-        status.problems = status.find_problems(age(&[State::Pending, State::RetryableFailure]));
-        status
-    }
+fn describe(
+    overview: &Overview,
+    lane: &Lane<'_>,
+    backlog: &Backlog,
+    may_be_idle: bool,
+    now_us: i64,
+) -> DestinationStatus {
+    let count = |state| overview.tally(lane, state).map_or(0, |tally| tally.count.unsigned_abs());
+    let age = |states: &[State]| {
+        let parked = states.iter().filter_map(|&state| overview.tally(lane, state)?.oldest_us);
+        parked.chain(backlog.oldest_us).min().map(|since| (now_us - since).max(0) as f64 / 1e6)
+    };
+    let row = lane.destination.map(|(row, _)| row);
+    let (ahead, nobody) = if row.is_some() { (backlog.count, 0) } else { (0, backlog.count) };
+    let pending = ahead.unsigned_abs() + count(State::Pending);
+    let is_owed = pending + count(State::RetryableFailure) > 0;
+    let is_served = row.is_some_and(|row| row.lease_left_us > 0 || may_be_idle);
+    let owner = row.and_then(|row| row.owner.clone()).filter(|_| is_served);
+    let halted = lane.cursor.and_then(|cursor| cursor.halted.clone()).filter(|_| ahead > 0);
+    let state = match row {
+        None => Condition::Deferred,
+        Some(_) if lane.is_dropped() => Condition::Dropped,
+        Some(row) if !row.enabled => Condition::Disabled,
+        Some(row) if row.paused => Condition::Paused,
+        Some(_) if halted.is_some() => Condition::Halted,
+        Some(row) if row.unavailable_us.is_some() && is_owed => Condition::Unavailable,
+        Some(_) if owner.is_none() => Condition::Stopped,
+        Some(_) => Condition::Running,
+    };
+    let time = |micros: Option<i64>| Timestamp::from_microsecond(micros?).ok();
+    let mut status = DestinationStatus {
+        name: lane.name().map(str::to_owned),
+        topic: lane.topic.to_owned(),
+        state,
+        problems: Vec::new(),
+        owner,
+        pending,
+        estimated: backlog.estimated,
+        oldest_pending_seconds: age(&[State::Pending, State::RetryableFailure, State::Deferred]),
+        retries: lane.cursor.map_or(0, |cursor| cursor.retries.unsigned_abs()),
+        retryable_failure: count(State::RetryableFailure),
+        deferred: nobody.unsigned_abs() + count(State::Deferred),
+        held: count(State::Held),
+        failed: count(State::Failed),
+        dead_lettered: count(State::DeadLettered),
+        discarded: count(State::Discarded),
+        skipped: lane.cursor.map_or(0, |cursor| cursor.skipped_to.unsigned_abs()),
+        position: lane.position.unsigned_abs(),
+        head: overview.head(lane.topic).unsigned_abs(),
+        pruned_to: overview.pruned_to.get(lane.topic).map_or(0, |position| position.unsigned_abs()),
+        holds_pruning: None,
+        unavailable_since: time(row.and_then(|row| row.unavailable_us))
+            .filter(|_| state == Condition::Unavailable),
+        last_error: halted.or(row.and_then(|row| row.last_error.clone())),
+        last_error_at: time(row.and_then(|row| row.last_error_us)),
+    };
+    status.holds_pruning = status.pruning_hold();
+    status.problems = status.find_problems(age(&[State::Pending, State::RetryableFailure]));
+    status
 }
 
 impl DestinationStatus {

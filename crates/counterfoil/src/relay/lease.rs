@@ -2,10 +2,12 @@
 //!
 //! A lease only decides who tries. What keeps two owners from harming each other is the fence.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use super::ledger::Ledger;
 use crate::store::LeaseRow;
 use crate::trouble::Trouble;
 use crate::{Database, Result};
@@ -41,12 +43,12 @@ pub(super) fn new_owner() -> String {
 pub(super) async fn run(
     database: Database,
     owner: String,
-    names: Vec<String>,
+    ledgers: Vec<Arc<Ledger>>,
     beats: watch::Sender<Option<Beat>>,
 ) -> Result<()> {
     let mut trouble = Trouble::new("renew leases");
     loop {
-        let Some(beat) = trouble.absorb(beat(&database, &owner, &names).await).await? else {
+        let Some(beat) = trouble.absorb(beat(&database, &owner, &ledgers).await).await? else {
             continue;
         };
         let owns_all = beat.leases.iter().all(|lease| lease.owner.as_ref() == Some(&owner));
@@ -55,19 +57,24 @@ pub(super) async fn run(
     }
 }
 
-async fn beat(database: &Database, owner: &str, names: &[String]) -> Result<Beat> {
+async fn beat(database: &Database, owner: &str, ledgers: &[Arc<Ledger>]) -> Result<Beat> {
     let mut session = database.session().await?.within(DEADLINE);
     let asked_at = Instant::now();
-    let mut leases = session.leases(names).await?;
-    let wanted = leases.iter().filter(|lease| {
+    let names: Vec<_> = ledgers.iter().map(|ledger| &*ledger.plan.name).collect();
+    let mut leases = session.leases(&names).await?;
+    let mut wanted = Vec::new();
+    for (ledger, name) in ledgers.iter().zip(names) {
+        let Some(lease) = leases.iter().find(|lease| lease.name == name) else { continue };
         let is_own = lease.owner.as_deref() == Some(owner);
         let spare = if is_own { TERM - RENEW_EVERY * 9 / 10 } else { Duration::ZERO };
         // Where an idle relay must not write, a lease runs out until there is work again.
-        let has_work = !lease.paused && (lease.behind || lease.due);
-        let needed = has_work || lease.owner.is_none() || !database.has_one_writer();
-        needed && lease.lease_left_us <= spare.as_micros() as i64
-    });
-    let wanted: Vec<_> = wanted.map(|lease| &*lease.name).collect();
+        let may_lapse = database.has_one_writer() && lease.owner.is_some();
+        if lease.lease_left_us <= spare.as_micros() as i64
+            && (!may_lapse || (!lease.paused && ledger.has_work(&mut session).await?))
+        {
+            wanted.push(name);
+        }
+    }
     if !wanted.is_empty() {
         let taken = session.take_leases(&wanted, owner, TERM).await?;
         for lease in leases.iter_mut().filter(|lease| taken.contains(&lease.name)) {

@@ -1,17 +1,17 @@
-//! One destination's dealings with the database: registering, loading, reading and saving.
+//! One destination's dealings with the database: loading, reading and saving.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Settings;
 use super::scheduler::Progress;
-use super::{Settings, Start};
 use crate::event::State;
-use crate::outbox::{self, NOBODY, Route};
+use crate::outbox::{self, Plan};
 use crate::store::{
     Budget, CursorRow, DestinationRow, EventRow, ParkedRow, Parking, Seqs, Session, Stamp, Ticket,
 };
-use crate::transport::Delivery;
+use crate::transport::{Capacity, Delivery};
 use crate::{Database, Result};
 
 const READ_EVENTS: i64 = 2000;
@@ -20,9 +20,9 @@ const DUE_EVENTS: usize = 1000;
 
 pub(super) struct Ledger {
     pub(super) database: Database,
-    pub(super) name: Arc<str>,
     pub(super) settings: Settings,
-    pub(super) route: Route,
+    pub(super) plan: Plan,
+    pub(super) capacity: Capacity,
 }
 
 /// Each cursor, and the last position ahead of it that was discarded.
@@ -68,51 +68,16 @@ pub(super) struct Save {
 pub(super) struct Stale;
 
 impl Ledger {
-    /// Stores the destination, so that from now on pruning waits for it.
     pub(super) async fn register(&self) -> Result<()> {
-        let mut session = self.database.session().await?;
-        let starts_now = self.settings.start == Start::Now
-            && session.destinations(Some(&self.name)).await?.is_empty();
-        if starts_now {
-            session.seal_all().await?;
-        }
-        session.begin().await?;
-        session.lock_pruning().await?;
-        let stored = session.lock_destination(&self.name).await?;
-        self.store_route(&mut session, stored.as_ref()).await?;
-        self.start_cursors(&mut session, starts_now && stored.is_none()).await?;
-        session.commit().await
-    }
-
-    async fn store_route(
-        &self,
-        session: &mut Session,
-        stored: Option<&DestinationRow>,
-    ) -> Result<()> {
-        let route = self.route.to_json();
-        if let Some(stored) = stored {
-            if stored.route == route && stored.enabled == self.settings.enabled {
-                return Ok(());
-            }
-            let before = Route::parse(&stored.route)?;
-            if before.filters()
-                && (&before.types, &before.tenants) != (&self.route.types, &self.route.tenants)
-            {
-                tracing::warn!(
-                    destination = &*self.name,
-                    "its filters have changed; `counterfoil outbox replay` sends the events that the old ones left out"
-                );
-            }
-        }
-        session.put_destination(&self.name, &route, self.settings.enabled).await
+        self.plan.register(&mut self.database.session().await?).await
     }
 
     /// Gives a cursor to each of the destination's topics that has none.
     pub(super) async fn subscribe(&self) -> Result<Cursors> {
         let mut session = self.database.begin().await?;
         session.lock_pruning().await?;
-        if session.lock_destination(&self.name).await?.is_some() {
-            self.start_cursors(&mut session, false).await?;
+        if session.lock_destination(&self.plan.name).await?.is_some() {
+            self.plan.start_cursors(&mut session, false).await?;
         }
         let cursors = self.cursors(&mut session).await?;
         session.commit().await.map(|()| cursors)
@@ -120,92 +85,53 @@ impl Ledger {
 
     async fn cursors(&self, session: &mut Session) -> Result<Cursors> {
         let mut cursors = Vec::new();
-        for cursor in session.cursors(Some(&self.name)).await? {
+        for cursor in session.cursors(Some(&self.plan.name)).await? {
             let (_, discarded_to) =
-                session.parked_ahead((&self.name, &cursor.topic), cursor.position).await?;
+                session.parked_ahead((&self.plan.name, &cursor.topic), cursor.position).await?;
             cursors.push((cursor, discarded_to));
         }
         Ok(cursors)
     }
 
-    /// A topic that is added later starts at its oldest event whatever `start` says, so that none is skipped unasked.
-    async fn start_cursors(&self, session: &mut Session, at_head: bool) -> Result<()> {
-        let have: HashSet<_> = session
-            .cursors(Some(&self.name))
-            .await?
-            .into_iter()
-            .map(|cursor| cursor.topic)
-            .collect();
-        for (topic, head) in session.heads().await?.topics {
-            if have.contains(&topic) || !self.route.takes_topic(&topic) {
-                continue;
-            }
-            let skipped =
-                session.start_cursor(&self.name, &topic, if at_head { head } else { 0 }).await?;
-            // What was given up while nobody took the topic stays given up.
-            session.copy_parked((NOBODY, &topic), skipped.unwrap_or(0), &self.name).await?;
-            let Some(skipped @ 1..) = skipped else { continue };
-            // The mark gives them their retention from now, in which they can still be replayed.
-            session.mark(&self.name, &topic, 0, None).await?;
-            let why = if at_head {
-                "`start` is \"now\""
-            } else {
-                "they were pruned before it took this topic"
-            };
-            tracing::warn!(
-                destination = &*self.name,
-                topic,
-                "it will not get the first {skipped} events: {why}"
-            );
-            let details =
-                serde_json::json!({ "topic": topic, "last_position": skipped, "reason": why });
-            session.record_action("relay", "skip", &self.name, &details.to_string()).await?;
-        }
-        Ok(())
+    /// Whether a cursor is behind or a row is due, in the topics that the destination takes now.
+    pub(super) async fn has_work(&self, session: &mut Session) -> Result<bool> {
+        let mut heads = session.heads().await?.topics;
+        heads.retain(|topic, _| self.plan.route.takes_topic(topic));
+        let cursors = session.cursors(Some(&self.plan.name)).await?;
+        let caught_up = cursors
+            .iter()
+            .filter(|cursor| heads.get(&cursor.topic).is_some_and(|&head| cursor.position >= head));
+        let topics: Vec<_> = heads.keys().map(String::as_str).collect();
+        Ok(caught_up.count() < heads.len() || session.is_due(&self.plan.name, &topics).await?)
     }
 
     /// Takes over the destination, if `owner` has its lease.
     pub(super) async fn load(&self, owner: &str) -> Result<Option<Loaded>> {
         let mut session = self.database.begin().await?;
-        let stored = session.lock_destination(&self.name).await?;
+        let stored = session.lock_destination(&self.plan.name).await?;
         let Some(destination) = stored.filter(|stored| stored.owner.as_deref() == Some(owner))
         else {
             return session.commit().await.map(|()| None);
         };
-        self.store_route(&mut session, Some(&destination)).await?;
+        self.plan.store_route(&mut session, Some(&destination)).await?;
         let grant = Grant {
-            fence: session.raise_fence(&self.name).await?,
+            fence: session.raise_fence(&self.plan.name).await?,
             source: session.settings().await?.source.into(),
         };
         let cursors = self.cursors(&mut session).await?;
         let has_parked = self.has_parked(&mut session).await?;
         session.commit().await?;
-        if has_parked && !self.settings.hold {
-            self.release_held(&mut session, &cursors).await?;
-        }
+        // The last owner may have had other settings.
+        self.plan.release_held(&mut session).await?;
         Ok(Some(Loaded { grant, destination, cursors, has_parked }))
     }
 
-    /// Lets go of what was held before `hold` was turned off.
-    async fn release_held(&self, session: &mut Session, cursors: &Cursors) -> Result<()> {
-        for (CursorRow { topic, .. }, _) in cursors {
-            let mut released = true;
-            while released {
-                session.begin().await?;
-                session.lock_destination(&self.name).await?;
-                let held = session.parked_in((&self.name, topic), State::Held, 0, 5000).await?;
-                let due =
-                    held.iter().map(|row| Parking::due_now(Ticket { chain: 0, ..row.ticket }));
-                session.park(&self.name, topic, &due.collect::<Vec<_>>()).await?;
-                session.commit().await?;
-                released = !held.is_empty();
-            }
-        }
-        Ok(())
-    }
-
     async fn has_parked(&self, session: &mut Session) -> Result<bool> {
-        Ok(session.tallies(Some(&self.name)).await?.iter().any(|tally| !tally.state.is_settled()))
+        Ok(session
+            .tallies(Some(&self.plan.name))
+            .await?
+            .iter()
+            .any(|tally| !tally.state.is_settled()))
     }
 
     /// Reads a bounded number of the events after `after`, no further than the batch that holds `head`.
@@ -219,7 +145,12 @@ impl Ledger {
     ) -> Result<Result<Chunk, Stale>> {
         let mut session = self.database.session().await?;
         let batches = session
-            .batches_for((&self.name, grant.fence), topic, after, head.min(after + READ_EVENTS))
+            .batches_for(
+                (&self.plan.name, grant.fence),
+                topic,
+                after,
+                head.min(after + READ_EVENTS),
+            )
             .await?;
         let mut budget = Budget::new(READ_BYTES);
         let mut members = Vec::new();
@@ -231,7 +162,7 @@ impl Ledger {
         }
         let Some(&(last, _)) = members.last() else {
             if session
-                .destinations(Some(&self.name))
+                .destinations(Some(&self.plan.name))
                 .await?
                 .iter()
                 .all(|stored| stored.fence != grant.fence)
@@ -245,7 +176,7 @@ impl Ledger {
             return Ok(Ok(Chunk { events: Vec::new(), halted: Some(halted) }));
         };
         let discarded = if after < discarded_to {
-            session.parked_between((&self.name, topic), after, last).await?
+            session.parked_between((&self.plan.name, topic), after, last).await?
         } else {
             Vec::new()
         };
@@ -271,13 +202,13 @@ impl Ledger {
                 .ok()
                 .and_then(|index| rows[index].1.take())
             else {
-                chunk.halted = Some(missing(&self.name, topic, position));
+                chunk.halted = Some(missing(&self.plan.name, topic, position));
                 break;
             };
             let (size, since_us) = (row.size, row.staged_us);
             let delivery = self.delivery(grant, row, position, 0);
-            chunk.events.push(self.route.takes(&delivery.message).then(|| {
-                let chain = outbox::chain(&self.name, &delivery.message, false);
+            chunk.events.push(self.plan.route.takes(&delivery.message).then(|| {
+                let chain = outbox::chain(&self.plan.name, &delivery.message, false);
                 (Ticket { position, seq, size, chain, resend: 0, attempts: 0, since_us }, delivery)
             }));
         }
@@ -286,8 +217,9 @@ impl Ledger {
 
     fn delivery(&self, grant: &Grant, row: EventRow, position: i64, resend: i64) -> Delivery {
         // A receiver would take the positions that a filter leaves out for lost events.
-        let message = row.into_message(&grant.source, (!self.route.filters()).then_some(position));
-        Delivery { message, destination: self.name.clone(), resend: resend.cast_unsigned() }
+        let message =
+            row.into_message(&grant.source, (!self.plan.route.filters()).then_some(position));
+        Delivery { message, destination: self.plan.name.clone(), resend: resend.cast_unsigned() }
     }
 
     pub(super) async fn chain_ends(&self, chunk: &Chunk) -> Result<HashMap<i64, i64>> {
@@ -305,14 +237,22 @@ impl Ledger {
     ) -> Result<Result<Due, Stale>> {
         let topics: Vec<_> = topics.iter().map(String::as_str).collect();
         let mut session = self.database.session().await?;
-        let mut rows = session.due((&self.name, grant.fence), &topics, &busy, DUE_EVENTS).await?;
+        let mut rows =
+            session.due((&self.plan.name, grant.fence), &topics, &busy, DUE_EVENTS).await?;
         // Few entities with long chains would otherwise get one event through per save.
         let firsts: Vec<_> =
             rows.iter().map(|row| row.ticket).filter(|ticket| ticket.chain != 0).collect();
         if (1..=DUE_EVENTS / 4).contains(&firsts.len()) {
             let mut followers = session.followers(&firsts, DUE_EVENTS / firsts.len()).await?;
             followers.sort_by_key(|row| row.ticket.position);
-            rows.extend(followers.into_iter().filter(|row| row.state == State::Held));
+            // A row in any other state is not ours to send, and those behind it wait for it.
+            let mut stopped = HashSet::new();
+            rows.extend(followers.into_iter().filter(|row| {
+                if row.state != State::Held {
+                    stopped.insert(row.ticket.chain);
+                }
+                !stopped.contains(&row.ticket.chain)
+            }));
         }
         let mut budget = Budget::new(2 * READ_BYTES);
         rows.retain(|row| budget.admits(row.ticket.size));
@@ -328,10 +268,10 @@ impl Ledger {
             return self.fail_missing(&mut session, row).await.map(Err);
         }
         busy.extend(&seqs);
-        let next = session.next_due(&self.name, &topics, &busy).await?;
+        let next = session.next_due(&self.plan.name, &topics, &busy).await?;
         if rows.is_empty()
             && session
-                .destinations(Some(&self.name))
+                .destinations(Some(&self.plan.name))
                 .await?
                 .iter()
                 .all(|stored| stored.fence != grant.fence)
@@ -351,20 +291,22 @@ impl Ledger {
     }
 
     async fn fail_missing(&self, session: &mut Session, row: &ParkedRow) -> Result<Stale> {
-        let error = missing(&self.name, &row.topic, row.ticket.position);
-        tracing::error!(destination = &*self.name, "{error}");
+        let error = missing(&self.plan.name, &row.topic, row.ticket.position);
+        tracing::error!(destination = &*self.plan.name, "{error}");
         session.begin().await?;
-        session.lock_destination(&self.name).await?;
+        session.lock_destination(&self.plan.name).await?;
         // An operator may have discarded it since it was read, and pruning may have followed.
         let now = session.parked_at(&row.topic, &[row.ticket.position]).await?;
-        if now.iter().any(|now| *now.destination == *self.name && !now.state.is_settled()) {
+        if now.iter().any(|now| *now.destination == *self.plan.name && !now.state.is_settled()) {
+            // No list can show an event that has no row, so status must.
+            session.set_health(&self.plan.name, false, Some(&error)).await?;
             let failed = Parking {
                 ticket: row.ticket,
                 state: State::Failed,
                 error: Some(error),
                 delay: None,
             };
-            session.park(&self.name, &row.topic, &[failed]).await?;
+            session.park(&self.plan.name, &row.topic, &[failed]).await?;
         }
         session.commit().await.map(|()| Stale)
     }
@@ -376,23 +318,23 @@ impl Ledger {
         save: &Save,
     ) -> Result<Result<Option<bool>, Stale>> {
         let mut session = self.database.begin().await?;
-        if !session.still_owns(&self.name, grant.fence, save.stamp).await? {
+        if !session.still_owns(&self.plan.name, grant.fence, save.stamp).await? {
             return Ok(Err(Stale));
         }
-        let route = self.route.filters().then(|| self.route.to_json());
+        let route = self.plan.route.filters().then(|| self.plan.route.to_json());
         for (progress, cursor, mark) in &save.lanes {
             if !session.move_cursor(cursor, progress.from).await? {
                 return Ok(Err(Stale));
             }
             if *mark {
                 session
-                    .mark(&self.name, &cursor.topic, progress.from + 1, route.as_deref())
+                    .mark(&self.plan.name, &cursor.topic, progress.from + 1, route.as_deref())
                     .await?;
             }
-            session.park(&self.name, &cursor.topic, &progress.parkings).await?;
+            session.park(&self.plan.name, &cursor.topic, &progress.parkings).await?;
         }
         if let Some((unavailable, error)) = &save.health {
-            session.set_health(&self.name, *unavailable, error.as_deref()).await?;
+            session.set_health(&self.plan.name, *unavailable, error.as_deref()).await?;
         }
         let parked = save.lanes.iter().any(|(progress, ..)| !progress.parkings.is_empty());
         let has_parked = if parked { Some(self.has_parked(&mut session).await?) } else { None };

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use ledger::Ledger;
 use sender::Sender;
 pub use settings::{Settings, Start};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 use worker::Worker;
@@ -54,6 +54,8 @@ pub struct Relay {
     database: Database,
     retention: Duration,
     destinations: BTreeMap<String, (Arc<Ledger>, Arc<dyn Sender>)>,
+    /// Held while a run stores its settings, so that it is not found idle and stopped halfway.
+    registering: Mutex<()>,
 }
 
 impl Relay {
@@ -63,6 +65,7 @@ impl Relay {
             database: database.clone(),
             retention: DEFAULT_RETENTION,
             destinations: BTreeMap::new(),
+            registering: Mutex::default(),
         }
     }
 
@@ -87,8 +90,9 @@ impl Relay {
         }
         let ledger = Ledger {
             database: self.database.clone(),
-            name: name.into(),
-            route: settings.route(),
+            plan: settings.plan(name),
+            // Asked here, so that the relay's own tasks call nothing of the user's without a guard.
+            capacity: destination.capacity(),
             settings,
         };
         self.destinations.insert(name.to_owned(), (Arc::new(ledger), Arc::new(destination)));
@@ -97,10 +101,7 @@ impl Relay {
 
     /// The outbox of this relay's database. Until a relay has run there, it shows this one's destinations.
     pub fn outbox(&self) -> Outbox {
-        let planned = self
-            .ledgers()
-            .map(|ledger| (ledger.name.to_string(), ledger.route.clone(), ledger.settings.enabled));
-        Outbox::planning(&self.database, planned.collect())
+        Outbox::planning(&self.database, self.ledgers().map(|ledger| ledger.plan.clone()).collect())
     }
 
     /// Delivers until `stop` completes, then saves and hands its destinations over.
@@ -147,6 +148,7 @@ impl Relay {
     /// It waits through an outage. It does not wait for a paused destination or for
     /// events that are deferred, failed or held behind those. A halted topic is an error.
     pub async fn idle(&self) -> Result<()> {
+        drop(self.registering.lock().await);
         let mut trouble = Trouble::new("read the relay's progress");
         let started = Instant::now();
         while trouble.absorb(self.find_work(started).await).await?.transpose()? != Some(false) {
@@ -162,19 +164,17 @@ impl Relay {
     /// The outer error is the database's; the inner one is a halted topic.
     async fn find_work(&self, started: Instant) -> Result<Result<bool>> {
         let mut session = self.database.snapshot().await?;
-        let names: Vec<_> = self.destinations.keys().cloned().collect();
+        let names: Vec<_> = self.destinations.keys().map(String::as_str).collect();
         let (leases, heads) = (session.leases(&names).await?, session.heads().await?.topics);
         let (cursors, tallies) = (session.cursors(None).await?, session.tallies(None).await?);
         let mut work = leases.len() < names.len() || !session.unsealed().await?.is_empty();
-        session.commit().await?;
 
         let mut halted = None;
         for lease in leases.iter().filter(|lease| !lease.paused) {
             let (ledger, _) = &self.destinations[&lease.name];
-            for (topic, head) in heads
-                .iter()
-                .filter(|(topic, _)| ledger.settings.enabled && ledger.route.takes_topic(topic))
-            {
+            for (topic, head) in heads.iter().filter(|(topic, _)| {
+                ledger.settings.enabled && ledger.plan.route.takes_topic(topic)
+            }) {
                 let is_here =
                     |destination: &str, other: &str| destination == lease.name && other == topic;
                 let cursor =
@@ -189,15 +189,18 @@ impl Relay {
                     }
                     None => work |= cursor.is_none_or(|cursor| cursor.position < *head),
                 }
-                work |= tallies
-                    .iter()
-                    .filter(|tally| is_here(&tally.destination, &tally.topic))
-                    .any(|tally| {
-                        matches!(tally.state, State::Pending | State::RetryableFailure)
-                            || (tally.state == State::Deferred && lease.due)
-                    });
+                for tally in
+                    tallies.iter().filter(|tally| is_here(&tally.destination, &tally.topic))
+                {
+                    work |= match tally.state {
+                        State::Pending | State::RetryableFailure => true,
+                        State::Deferred => session.is_due(&lease.name, &[topic]).await?,
+                        _ => false,
+                    };
+                }
             }
         }
+        session.commit().await?;
         Ok(halted
             .filter(|_| !work)
             .map_or(Ok(work), |cause| Err(Error::new(ErrorKind::Damaged, cause))))
@@ -208,6 +211,7 @@ impl Relay {
     }
 
     async fn register(&self) -> Result<()> {
+        let _registering = self.registering.lock().await;
         let mut trouble = Trouble::new("register the destinations");
         let register = async || {
             self.database.session().await?.set_retention(self.retention).await?;
@@ -241,14 +245,14 @@ impl Relay {
             };
             workers.spawn(worker.run());
         }
-        let names = enabled().map(|(name, _)| name.clone()).collect();
+        let ledgers = enabled().map(|(_, (ledger, _))| ledger.clone()).collect();
         let poll = enabled()
             .map(|(_, (ledger, _))| ledger.settings.poll)
             .min()
             .unwrap_or(Duration::from_secs(1));
         let mut services = JoinSet::new();
         services.spawn(sealer::run(self.database.clone(), poll, view));
-        services.spawn(lease::run(self.database.clone(), owner.to_owned(), names, beats));
+        services.spawn(lease::run(self.database.clone(), owner.to_owned(), ledgers, beats));
         services.spawn(upkeep::run(self.database.clone(), self.retention));
         (services, workers)
     }

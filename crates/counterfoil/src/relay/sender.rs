@@ -6,29 +6,23 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use crate::transport::{Capacity, Delivery, Destination, Outcome};
+use crate::transport::{Delivery, Destination, Outcome};
 
 /// An outcome for each event, or how the destination broke.
 pub(super) type Answer = Result<Vec<Outcome>, String>;
 
 /// [`Destination`] in a form that can be boxed.
 pub(super) trait Sender: Send + Sync {
-    fn capacity(&self) -> Capacity;
-
     fn send<'a>(&'a self, batch: &'a [Delivery], timeout: Duration) -> BoxFuture<'a, Answer>;
 }
 
 impl<D: Destination> Sender for D {
-    fn capacity(&self) -> Capacity {
-        Destination::capacity(self)
-    }
-
     fn send<'a>(&'a self, batch: &'a [Delivery], timeout: Duration) -> BoxFuture<'a, Answer> {
-        // The call is inside the block, because it can panic before it returns a future.
+        // The call is inside the block, because it can panic before it returns a future, or as that is dropped.
         let send =
-            AssertUnwindSafe(async move { Destination::send(self, batch).await }).catch_unwind();
+            async move { tokio::time::timeout(timeout, Destination::send(self, batch)).await };
         Box::pin(async move {
-            match tokio::time::timeout(timeout, send).await {
+            match AssertUnwindSafe(send).catch_unwind().await {
                 Ok(Ok(outcomes)) if outcomes.len() == batch.len() => Ok(outcomes),
                 Ok(Ok(outcomes)) => Err(format!(
                     "the destination gave {} answers for {} events",
@@ -36,8 +30,8 @@ impl<D: Destination> Sender for D {
                     batch.len()
                 )),
                 // A panic's message may hold anything, and has already been printed.
-                Ok(Err(_)) => Err("the destination panicked".to_owned()),
-                Err(_) => {
+                Err(_) => Err("the destination panicked".to_owned()),
+                Ok(Err(_)) => {
                     Ok(vec![
                         Outcome::unavailable(format_args!("no answer within {timeout:?}"));
                         batch.len()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::outbox::Route;
+use crate::outbox::{Plan, Route};
 use crate::{Error, Result};
 
 /// What a destination takes, and how it is retried.
@@ -79,7 +79,16 @@ impl Settings {
         }
     }
 
-    pub(super) fn route(&self) -> Route {
+    pub(super) fn plan(&self, name: &str) -> Plan {
+        Plan {
+            name: name.into(),
+            route: self.route(),
+            enabled: self.enabled,
+            starts_now: self.start == Start::Now,
+        }
+    }
+
+    fn route(&self) -> Route {
         Route {
             topics: self.topics.clone(),
             types: self.types.clone(),

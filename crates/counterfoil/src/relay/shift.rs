@@ -90,7 +90,7 @@ impl Shift {
         let mut shift = Shift {
             scheduler: Scheduler::new(
                 ledger.settings.clone(),
-                worker.sender.capacity(),
+                ledger.capacity,
                 Limits::default(),
                 has_parked,
             ),
@@ -119,7 +119,7 @@ impl Shift {
             outage_since: None,
         };
         for (cursor, discarded_to) in cursors {
-            if shift.ledger.route.takes_topic(&cursor.topic) {
+            if shift.ledger.plan.route.takes_topic(&cursor.topic) {
                 shift.add_lane(cursor, discarded_to);
             } else {
                 shift.dropped_sum += cursor.position;
@@ -166,7 +166,7 @@ impl Shift {
                 () = tokio::time::sleep_until(wake_at.unwrap_or(now).into()), if wake_at.is_some() => Ok(()),
             };
             if holds.is_err() {
-                tracing::debug!(destination = &*self.ledger.name, "loading again");
+                tracing::debug!(destination = &*self.ledger.plan.name, "loading again");
                 return Ok(());
             }
         }
@@ -183,7 +183,8 @@ impl Shift {
         }
         if self.topics_seen != topics.len() {
             self.topics_seen = topics.len();
-            let taken = topics.keys().filter(|topic| self.ledger.route.takes_topic(topic)).count();
+            let taken =
+                topics.keys().filter(|topic| self.ledger.plan.route.takes_topic(topic)).count();
             self.subscribe |= taken > self.lanes.iter().filter(|lane| lane.head > 0).count();
         }
         Ok(())
@@ -191,7 +192,7 @@ impl Shift {
 
     fn see_beat(&mut self, beat: Option<&Beat>, owner: &str) -> Result<(), Stale> {
         let Some(beat) = beat.filter(|beat| beat.asked_at > self.started) else { return Ok(()) };
-        let lease = beat.lease(&self.ledger.name).ok_or(Stale)?;
+        let lease = beat.lease(&self.ledger.plan.name).ok_or(Stale)?;
         let saved =
             self.dropped_sum + self.lanes.iter().map(|lane| lane.cursor.position).sum::<i64>();
         let lost_write = !self.booking && beat.asked_at > self.settled_at && lease.saved < saved;
@@ -326,7 +327,7 @@ impl Shift {
             Done::Subscribed(cursors) => {
                 for (cursor, discarded_to) in cursors? {
                     let is_new = self.lanes.iter().all(|lane| lane.cursor.topic != cursor.topic);
-                    if is_new && self.ledger.route.takes_topic(&cursor.topic) {
+                    if is_new && self.ledger.plan.route.takes_topic(&cursor.topic) {
                         self.add_lane(cursor, discarded_to);
                     }
                 }
@@ -346,7 +347,7 @@ impl Shift {
         if lane.cursor.halted != chunk.halted {
             if let Some(halted) = &chunk.halted {
                 tracing::error!(
-                    destination = &*self.ledger.name,
+                    destination = &*self.ledger.plan.name,
                     topic = lane.cursor.topic,
                     "halted: {halted}"
                 );
@@ -356,7 +357,7 @@ impl Shift {
     }
 
     fn log_outage(&mut self, now: Instant) {
-        let destination = &*self.ledger.name;
+        let destination = &*self.ledger.plan.name;
         match (self.scheduler.outage(), self.outage_since) {
             (Some(error), None) => {
                 tracing::warn!(destination, error, "unavailable; its events wait");

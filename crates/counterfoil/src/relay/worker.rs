@@ -24,12 +24,10 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) async fn run(mut self) -> Result<()> {
-        let mut trouble = Trouble::new(format!("serve the destination {}", self.ledger.name));
+        let mut trouble = Trouble::new(format!("serve the destination {}", self.ledger.plan.name));
         let stop = self.stop.clone();
-        let mut topics_seen = 0;
         while !stop.is_cancelled() {
-            let Some(shift) = stop.run_until_cancelled(self.stand_by(&mut topics_seen)).await
-            else {
+            let Some(shift) = stop.run_until_cancelled(self.stand_by()).await else {
                 break;
             };
             let served = match shift {
@@ -43,22 +41,14 @@ impl Worker {
         Ok(())
     }
 
-    async fn stand_by(&mut self, topics_seen: &mut usize) -> Result<Shift> {
+    async fn stand_by(&mut self) -> Result<Shift> {
         let _ = self.view.wait_for(|view| view.history > 0).await;
         let _ = self.beats.wait_for(Option::is_some).await;
         loop {
-            let (history, topics) = {
-                let view = self.view.borrow();
-                (view.history, view.heads.topics.len())
-            };
-            // A lease that has run out is taken when a cursor is behind, so a standby starts cursors too.
-            if topics != *topics_seen {
-                self.ledger.subscribe().await?;
-                *topics_seen = topics;
-            }
+            let history = self.view.borrow().history;
             let is_own = {
                 let beat = self.beats.borrow_and_update();
-                let lease = beat.as_ref().and_then(|beat| beat.lease(&self.ledger.name));
+                let lease = beat.as_ref().and_then(|beat| beat.lease(&self.ledger.plan.name));
                 lease.map(|lease| lease.owner.as_ref() == Some(&self.owner))
             };
             match is_own {

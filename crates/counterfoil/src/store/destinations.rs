@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::seals::HEAD;
 use super::sql::{Sql, Value, sql};
 use super::{Session, Stamp};
 use crate::Result;
@@ -31,7 +30,6 @@ pub(crate) struct LeaseRow {
     pub(crate) paused: bool,
     /// The sum of its cursors. Another sum than the owner's shows a lost write.
     pub(crate) saved: i64,
-    pub(crate) behind: bool,
     pub(crate) due: bool,
 }
 
@@ -153,20 +151,15 @@ impl Session {
         .await
     }
 
-    pub(crate) async fn leases(&mut self, names: &[String]) -> Result<Vec<LeaseRow>> {
-        let statement = sql!(
+    pub(crate) async fn leases(&mut self, names: &[&str]) -> Result<Vec<LeaseRow>> {
+        self.all(sql!(
             "SELECT name, owner, until_us - counterfoil.now() AS lease_left_us, fence, paused,
                (SELECT CAST(coalesce(sum(position), 0) AS bigint) FROM counterfoil.cursors WHERE destination = name) AS saved,
                coalesce((SELECT min(due_us) FROM counterfoil.parked WHERE destination = name AND due_us IS NOT NULL)
-                        <= counterfoil.now(), false) AS due,
-               EXISTS (SELECT 1 FROM counterfoil.cursors c JOIN counterfoil.topics t ON t.topic = c.topic
-                       WHERE c.destination = name AND c.position < "
-        );
-        self.all(statement.then(sql!(HEAD)).then(sql!(
-            ") AS behind
+                        <= counterfoil.now(), false) AS due
              FROM counterfoil.destinations JOIN counterfoil.leases ON destination = name WHERE name IN ?",
-            Value::list(names),
-        )))
+            Value::list(names.iter().copied()),
+        ))
         .await
     }
 

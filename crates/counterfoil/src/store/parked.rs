@@ -191,6 +191,10 @@ impl Session {
             .map(|micros| Duration::from_micros(micros.max(0).unsigned_abs())))
     }
 
+    pub(crate) async fn is_due(&mut self, destination: &str, topics: &[&str]) -> Result<bool> {
+        Ok(self.next_due(destination, topics, &[]).await? == Some(Duration::ZERO))
+    }
+
     /// Up to `each` of the rows that follow each of these in its chain.
     pub(crate) async fn followers(
         &mut self,

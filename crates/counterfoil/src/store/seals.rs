@@ -40,7 +40,7 @@ struct SealRow {
 const MAX_SEALS_AT_ONCE: usize = 500;
 
 /// The last position of the topic `t`. The bound keeps the look-up off pruned rows.
-pub(super) const HEAD: &str = "coalesce((SELECT max(b.last_position) FROM counterfoil.batches b
+const HEAD: &str = "coalesce((SELECT max(b.last_position) FROM counterfoil.batches b
                                          WHERE b.topic = t.topic AND b.last_position > t.pruned_to), t.pruned_to)";
 
 impl Session {
