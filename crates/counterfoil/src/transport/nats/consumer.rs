@@ -4,7 +4,7 @@
 //! include what another reader still holds.
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::{Message, Subject};
 use base64::Engine;
@@ -19,6 +19,7 @@ use crate::transport::{Received, Unreadable};
 const BATCH_SIZE: usize = 2000;
 const BATCH_BYTES: usize = 4 << 20;
 const LONGEST_PULL: Duration = Duration::from_secs(1);
+const TURN: Duration = Duration::from_millis(20);
 /// After this, what a reader holds goes to another even without a rewind.
 const ACK_WAIT: Duration = Duration::from_secs(30);
 
@@ -136,7 +137,7 @@ impl Consumer {
         if self.pulling.is_none() {
             self.connection.ask(&mut self.inbox, request).await?;
         }
-        let pull = self.pulling.get_or_insert_default();
+        let (pull, mut pause) = (self.pulling.get_or_insert_default(), Duration::ZERO);
         while pull.batch.len() < BATCH_SIZE && pull.bytes < self.max_bytes {
             let mut message =
                 match self.connection.hear(&mut self.inbox, self.max_bytes - BATCH_BYTES).await? {
@@ -152,6 +153,8 @@ impl Consumer {
             } else if self.inbox.number(&message) == Some(self.inbox.requests() - 1) {
                 let text = message.description.unwrap_or_default();
                 match message.status.map(u16::from) {
+                    // Other readers wait for all that there is, so asking again at once is no use.
+                    Some(408) if text == "Requests Pending" => pause = TURN,
                     Some(404 | 408) => {}
                     // The next message is larger than a whole batch.
                     Some(409) if text.contains("Exceeds MaxBytes") && pull.batch.is_empty() => {
@@ -164,7 +167,11 @@ impl Consumer {
                 break;
             }
         }
-        Ok(self.pulling.take().unwrap_or_default().batch)
+        let batch = self.pulling.take().unwrap_or_default().batch;
+        if batch.is_empty() {
+            tokio::time::sleep(pause).await;
+        }
+        Ok(batch)
     }
 
     /// The next part of a replay, in the stream's order.
@@ -176,7 +183,7 @@ impl Consumer {
         let Some(Replay { sequences, last_delivery }) = &self.replay else { return Ok(Vec::new()) };
         let ((mut next, last), last_delivery) = (sequences.clone().into_inner(), *last_delivery);
         let window = (4 * BATCH_BYTES / self.connection.max_payload().max(1)).clamp(1, 64);
-        let (mut batch, mut bytes, started) = (Batch::new(), 0, std::time::Instant::now());
+        let (mut batch, mut bytes, started) = (Batch::new(), 0, Instant::now());
         while next <= last
             && batch.len() < BATCH_SIZE
             && bytes < BATCH_BYTES
@@ -234,7 +241,12 @@ impl Consumer {
 
     pub(super) async fn is_drained(&self) -> Result<bool, Failure> {
         let info = self.info().await?;
-        Ok(info.num_pending == 0 && info.num_ack_pending == 0)
+        let drained = info.num_pending == 0 && info.num_ack_pending == 0;
+        // A second stream could hold messages that this consumer knows nothing of.
+        if drained {
+            self.check_stream().await?;
+        }
+        Ok(drained)
     }
 
     async fn info(&self) -> Result<Info, Failure> {

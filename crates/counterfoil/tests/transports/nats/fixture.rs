@@ -1,6 +1,5 @@
 //! A NATS server for the conformance suite, and a plain client to look at it with.
 
-use async_nats::jetstream::{self, Context};
 use async_nats::{Client, ConnectOptions};
 use counterfoil::Message;
 use counterfoil::transport::{Endpoint, NatsDestination, NatsInput};
@@ -9,12 +8,12 @@ use serde_json::Value;
 
 use crate::suite::{self, Fixture, Network, Readable, SECRET};
 
-/// Starts the build of the server that this test binary is for.
-pub(super) async fn start(config: &str) -> Nats {
-    let mut nats = super::stopped_server();
-    nats.configure(config).unwrap();
-    nats.start_again().await.unwrap();
-    nats
+pub(super) fn destination(nats: &Nats, subject: &str) -> NatsDestination {
+    NatsDestination::new(&Endpoint::new(nats.url()).subject(subject)).unwrap()
+}
+
+pub(super) fn input(nats: &Nats, subject: &str, name: &str) -> NatsInput {
+    NatsInput::new(&Endpoint::new(nats.url()).subject(subject), name).unwrap()
 }
 
 pub(super) fn signed_in(url: &str, login: &str) -> Endpoint {
@@ -28,23 +27,26 @@ pub(super) async fn client(nats: &Nats) -> Client {
     options.connection_timeout(patience).connect(nats.url()).await.unwrap()
 }
 
-pub(super) async fn jetstream(nats: &Nats) -> Context {
-    jetstream::new(client(nats).await)
-}
-
 /// Calls JetStream's API, which must agree.
 pub(super) async fn api(nats: &Nats, operation: &str, body: Value) -> Value {
-    let answer: Value = jetstream(nats).await.request(operation.to_owned(), &body).await.unwrap();
+    let body = if body.is_null() { String::new() } else { body.to_string() };
+    let answer = client(nats).await.request(format!("$JS.API.{operation}"), body.into()).await;
+    let answer: Value = serde_json::from_slice(&answer.unwrap().payload).unwrap();
     assert_eq!(answer["error"], Value::Null);
     answer
 }
 
 pub(super) async fn stream_info(nats: &Nats, stream: &str) -> Value {
-    api(nats, &format!("STREAM.INFO.{stream}"), serde_json::json!({})).await
+    api(nats, &format!("STREAM.INFO.{stream}"), Value::Null).await
 }
 
-pub(super) struct Server {
-    pub(super) nats: Nats,
+/// Makes a stream as an operator would.
+pub(super) async fn add_stream(nats: &Nats, config: Value) {
+    api(nats, &format!("STREAM.CREATE.{}", config["name"].as_str().unwrap()), config.clone()).await;
+}
+
+struct Server {
+    nats: Nats,
     proxy: Proxy,
 }
 
@@ -61,7 +63,8 @@ impl Fixture for Server {
     const TOO_BIG: Option<usize> = Some((1 << 20) - 10);
 
     async fn start() -> Server {
-        let nats = start(&format!("authorization {{ user: app, password: {SECRET} }}")).await;
+        let users = format!("authorization {{ user: app, password: {SECRET} }}");
+        let nats = Nats::start_with(&users).await.unwrap();
         Server { proxy: Proxy::start(nats.port()).await.unwrap(), nats }
     }
 
@@ -95,7 +98,7 @@ impl Readable for Server {
     }
 
     async fn publish_foreign(&mut self, body: &'static [u8]) {
-        let jetstream = jetstream(&self.nats).await;
+        let jetstream = async_nats::jetstream::new(client(&self.nats).await);
         jetstream.publish("counterfoil.audit", body.into()).await.unwrap().await.unwrap();
     }
 }

@@ -1,7 +1,7 @@
-//! NATS JetStream on the system's `nats-server`.
+//! NATS JetStream, on the first `nats-server` on `PATH`.
 
 mod fixture;
-
-fn stopped_server() -> counterfoil_testkit::Nats {
-    counterfoil_testkit::Nats::stopped().unwrap()
-}
+mod publishing;
+mod reading;
+mod sign_in;
+mod streams;

@@ -1,0 +1,8 @@
+//! NATS tests that need Go: a cluster of a current release, and the CloudEvents SDK.
+//! `scripts/all/nats.sh` builds both programs and puts them on `PATH`.
+
+mod cluster;
+mod sdk;
+#[allow(unused_macros, unused_imports, reason = "only the suite's helpers are used here")]
+#[path = "../transports/suite.rs"]
+mod suite;
