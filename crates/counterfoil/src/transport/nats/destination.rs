@@ -37,8 +37,13 @@ pub struct NatsDestination {
     subject: Subject,
     /// What the stream should take, if one pattern can say it.
     pattern: Option<String>,
-    /// The last attempt to connect, and when it ended.
-    link: Mutex<Option<(Result<Arc<Connection>, Failure>, Instant)>>,
+    last_attempt: Mutex<Option<Attempt>>,
+}
+
+/// An attempt to connect.
+struct Attempt {
+    result: Result<Arc<Connection>, Failure>,
+    ended: Instant,
 }
 
 impl NatsDestination {
@@ -54,20 +59,22 @@ impl NatsDestination {
             )));
         }
         let (servers, pattern) = (Servers::new(endpoint)?, subjects::of_template(template));
-        Ok(NatsDestination { servers, subject, pattern, link: Mutex::default() })
+        Ok(NatsDestination { servers, subject, pattern, last_attempt: Mutex::default() })
     }
 
     async fn connection(&self) -> Result<Arc<Connection>, Failure> {
         let asked = Instant::now();
-        let mut link = self.link.lock().await;
-        match link.take() {
-            Some((Ok(open), at)) if !open.is_broken() => link.insert((Ok(open), at)),
+        let mut last = self.last_attempt.lock().await;
+        let attempt = last.take().filter(|attempt| match &attempt.result {
+            Ok(connection) => !connection.is_broken(),
             // Batches that queued behind a failed attempt share its answer.
-            Some((Err(failure), at)) if at > asked => link.insert((Err(failure), at)),
-            _ => link.insert((self.connect().await, Instant::now())),
-        }
-        .0
-        .clone()
+            Err(_) => attempt.ended > asked,
+        });
+        let attempt = match attempt {
+            Some(attempt) => attempt,
+            None => Attempt { result: self.connect().await, ended: Instant::now() },
+        };
+        last.insert(attempt).result.clone()
     }
 
     async fn connect(&self) -> Result<Arc<Connection>, Failure> {

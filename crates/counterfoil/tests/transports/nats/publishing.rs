@@ -149,10 +149,17 @@ async fn what_was_given_up_is_not_sent_when_the_server_returns() {
     let nats = Nats::start().await.unwrap();
     let proxy = Proxy::start(nats.port()).await.unwrap();
     let endpoint = Endpoint::new(proxy.url(&nats.url())).subject("s");
-    let (destination, events) = (NatsDestination::new(&endpoint).unwrap(), numbered(0..100));
+    let (destination, mut events) = (NatsDestination::new(&endpoint).unwrap(), numbered(0..100));
     deliver(&destination, &events[..1]).await;
-    proxy.cut();
-    outage(&destination, &events[2..]).await;
+    // More than the sockets hold, so that some of it is still queued in the client.
+    let data = bytes::Bytes::from(vec![0; 900_000]);
+    events[2..].iter_mut().for_each(|event| event.message.data = Some(data.clone()));
+    proxy.silence();
+    let cut = async {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        proxy.cut();
+    };
+    tokio::join!(outage(&destination, &events[2..]), cut);
     proxy.heal().await.unwrap();
     // Long enough for a client that reconnects by itself to do so.
     tokio::time::sleep(Duration::from_millis(300)).await;
