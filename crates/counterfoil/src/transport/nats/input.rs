@@ -47,7 +47,7 @@ impl NatsInput {
     /// Checks the settings. It connects when it is first used.
     ///
     /// The subject may hold wildcards, and defaults to `counterfoil.audit`. In the consumer's
-    /// name, anything but letters, digits, `-` and `_` is percent-encoded.
+    /// name, anything but letters, digits, `-` and `_` is escaped: `.` becomes `~2E`.
     pub fn new(endpoint: &Endpoint, consumer_name: &str) -> Result<NatsInput> {
         let pattern = endpoint.subject.as_deref().unwrap_or(DEFAULT_SUBJECT);
         let placeholder = pattern.contains(['{', '}']).then_some("has a placeholder");
@@ -56,7 +56,9 @@ impl NatsInput {
                 "`subject` {pattern:?} {fault}; write one such as \"events.audit\" or \"events.>\""
             )));
         }
-        let name = utf8_percent_encode(consumer_name, ESCAPED_IN_NAMES).to_string();
+        // The server puts the name into a format string, where `%` garbles every delivery.
+        let name =
+            utf8_percent_encode(consumer_name, ESCAPED_IN_NAMES).to_string().replace('%', "~");
         if name.is_empty() || name.len() > MAX_NAME_BYTES {
             return Err(Error::config(format_args!(
                 "the name of a NATS consumer takes 1 to {MAX_NAME_BYTES} bytes"

@@ -37,12 +37,24 @@ async fn both_sides_resume_after_a_crash_and_after_a_lost_disk() {
 async fn a_deleted_consumer_or_stream_is_made_again() {
     let nats = Nats::start().await.unwrap();
     let (destination, mut input) = (destination(&nats, "s"), input(&nats, "s", "trail.main"));
-    let deletions = ["CONSUMER.DELETE.COUNTERFOIL_S.trail%2Emain", "STREAM.DELETE.COUNTERFOIL_S"];
+    let deletions = ["CONSUMER.DELETE.COUNTERFOIL_S.trail~2Emain", "STREAM.DELETE.COUNTERFOIL_S"];
     drained(&mut input).await;
     for (deletion, event) in deletions.into_iter().zip(numbered(0..2).chunks(1)) {
         api(&nats, deletion, json!(null)).await;
         deliver(&destination, event).await;
         assert_eq!(read(&mut input, 1).await, [event[0].message.clone()]);
+    }
+}
+
+#[tokio::test]
+async fn any_name_makes_a_consumer_of_its_own() {
+    let nats = Nats::start().await.unwrap();
+    deliver(&destination(&nats, "s"), &numbered(0..1)).await;
+    for name in ["a.b", "a~2Eb", "a%2Eb", "a b/*>é"] {
+        let mut input = input(&nats, "s", name);
+        assert_eq!(input.receive().await.unwrap().len(), 1);
+        input.acknowledge().await.unwrap();
+        assert!(input.is_drained().await.unwrap());
     }
 }
 
