@@ -131,3 +131,39 @@ fn the_rate_is_reached_and_an_idle_time_earns_only_a_small_burst() {
     assert_eq!(sent, 1000);
     assert!((3610 * SECOND).abs_diff(bench.now) < SECOND / 100, "{:?}", bench.now);
 }
+
+#[test]
+fn an_event_that_is_refused_while_others_get_through_steps_aside() {
+    let mut bench = Bench::new(Settings { batch_size: Some(1), ..defaults() }, 3);
+    // The first event is refused three times, and each of the others ends an outage.
+    let down = Outcome::unavailable("too big");
+    bench.answer(&down);
+    bench.answer(&Outcome::Delivered);
+    let third = bench.scheduler.next_batch(bench.now).expect("the outage is over");
+    bench.answer(&down);
+    bench.scheduler.complete(third, Ok(vec![Outcome::Delivered]), bench.now);
+    bench.answer(&down);
+    let row = bench.save().remove(0);
+    assert_eq!((row.ticket, row.state), (ticket(1), State::Pending));
+}
+
+#[test]
+fn postponed_events_do_not_keep_a_failure_in_doubt() {
+    let mut bench = Bench::new(Settings { batch_size: Some(1), ..defaults() }, 10);
+    bench.answer(&Outcome::retry("no"));
+    assert_eq!(bench.save(), []);
+    bench.answer(&Outcome::defer("later"));
+    let states: Vec<_> = bench.save().iter().map(|row| row.state).collect();
+    assert_eq!(states, [State::RetryableFailure, State::Deferred]);
+}
+
+#[test]
+fn unsaved_rows_stop_the_reading() {
+    let mut bench = Bench::new(defaults(), Limits::default().unsaved as i64);
+    while bench.scheduler.wake_at().is_some() {
+        bench.answer(&Outcome::reject("no"));
+    }
+    assert!(!bench.scheduler.wants_events() && !bench.scheduler.wants_parked());
+    bench.save();
+    assert!(bench.scheduler.wants_events() && bench.scheduler.wants_parked());
+}
