@@ -5,6 +5,7 @@
 mod support;
 
 mod adopt;
+mod delivery;
 mod moves;
 mod schema;
 mod sealing;
