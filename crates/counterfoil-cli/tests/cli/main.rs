@@ -1,0 +1,13 @@
+//! The built `counterfoil` binary, driven as a user would, against real servers.
+
+mod config;
+mod drill;
+mod hook;
+mod outbox;
+mod owners;
+mod reading;
+mod run;
+mod setup;
+mod soak;
+mod stage;
+mod support;
