@@ -83,6 +83,24 @@ async fn a_stopped_owner_hands_over_without_waiting_for_its_lease() {
     eventually("the handover", async || owns(&site, &standby).await).await;
 }
 
+#[tokio::test]
+async fn a_lease_that_is_being_taken_at_the_stop_is_handed_over_too() {
+    let (server, database) = (Postgres::shared().await, postgres().await);
+    let site = Site::with(&relay_config(&database, "trail:")).migrated().await;
+    let slow_taking = "
+        CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep(0.3); RETURN NEW; END';
+        CREATE TRIGGER dawdle BEFORE UPDATE ON counterfoil.leases
+        FOR EACH ROW WHEN (NEW.owner IS NOT NULL) EXECUTE FUNCTION dawdle()";
+    server.psql(&database, slow_taking).await.unwrap();
+    for _ in 0..5 {
+        site.ok("run --until-idle").await;
+        // The lock waits for a statement that the stopped relay has left behind.
+        let owners = "SELECT owner FROM counterfoil.leases FOR UPDATE";
+        assert_eq!(server.psql(&database, owners).await.unwrap(), "");
+    }
+}
+
 /// Its commands live at UTC+14, with a clock that is `minutes` off.
 fn with_clock(config: &str, minutes: i64) -> Site {
     // The wrapper would stand between a signal and the command, so only its library is used.

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 
 use super::ledger::Ledger;
 use crate::store::LeaseRow;
@@ -40,17 +40,21 @@ pub(super) fn new_owner() -> String {
     )
 }
 
+/// It holds `beating` during each beat, so that a stop can wait for the end of one.
 pub(super) async fn run(
     database: Database,
     owner: String,
     ledgers: Vec<Arc<Ledger>>,
     beats: watch::Sender<Option<Beat>>,
+    beating: Arc<Mutex<()>>,
 ) -> Result<()> {
     let mut trouble = Trouble::new("renew leases");
     loop {
-        let Some(beat) = trouble.absorb(beat(&database, &owner, &ledgers).await).await? else {
-            continue;
+        let beat = {
+            let _beating = beating.lock().await;
+            beat(&database, &owner, &ledgers).await
         };
+        let Some(beat) = trouble.absorb(beat).await? else { continue };
         let owns_all = beat.leases.iter().all(|lease| lease.owner.as_ref() == Some(&owner));
         beats.send_replace(Some(beat));
         tokio::time::sleep(if owns_all { RENEW_EVERY } else { STANDBY_EVERY }).await;

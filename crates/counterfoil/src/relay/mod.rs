@@ -116,15 +116,17 @@ impl Relay {
             () = &mut stop => return Ok(()),
         }
         let (owner, stopping) = (lease::new_owner(), CancellationToken::new());
-        let (mut services, mut workers) = self.spawn(&owner, &stopping);
+        let beating = Arc::default();
+        let (mut services, mut workers) = self.spawn(&owner, &stopping, &beating);
         let ended = tokio::select! {
             () = stop => Ok(()),
             Some(ended) = services.join_next() => joined(ended).flatten(),
             Some(ended) = workers.join_next() => joined(ended).flatten(),
         };
         stopping.cancel();
-        let _ =
-            tokio::time::timeout(STOP_DEADLINE - Duration::from_secs(1), workers.join_all()).await;
+        // A beat that is cut off still reaches the database, and could take a lease after its release.
+        let quiet = async { (workers.join_all().await, beating.lock().await) };
+        let _quiet = tokio::time::timeout(STOP_DEADLINE - Duration::from_secs(1), quiet).await;
         services.shutdown().await;
         let release = async { self.database.session().await?.release_leases(&owner).await };
         if !matches!(tokio::time::timeout(Duration::from_secs(1), release).await, Ok(Ok(()))) {
@@ -229,6 +231,7 @@ impl Relay {
         &self,
         owner: &str,
         stop: &CancellationToken,
+        beating: &Arc<Mutex<()>>,
     ) -> (JoinSet<Result<()>>, JoinSet<Result<()>>) {
         let (view, beats) = (watch::Sender::default(), watch::Sender::new(None));
         let enabled =
@@ -252,7 +255,13 @@ impl Relay {
             .unwrap_or(Duration::from_secs(1));
         let mut services = JoinSet::new();
         services.spawn(sealer::run(self.database.clone(), poll, view));
-        services.spawn(lease::run(self.database.clone(), owner.to_owned(), ledgers, beats));
+        services.spawn(lease::run(
+            self.database.clone(),
+            owner.to_owned(),
+            ledgers,
+            beats,
+            beating.clone(),
+        ));
         services.spawn(upkeep::run(self.database.clone(), self.retention));
         (services, workers)
     }
