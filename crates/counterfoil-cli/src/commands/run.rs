@@ -48,6 +48,9 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
     {
         tracing::info!("migrated the database");
     }
+    if config.destinations.is_empty() && config.inputs.is_empty() {
+        tracing::warn!("the config has no [destinations.NAME], so this process delivers nothing");
+    }
     tracing::info!(
         destinations = config.destinations.len(),
         inputs = config.inputs.len(),

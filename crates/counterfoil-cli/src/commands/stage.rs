@@ -96,6 +96,9 @@ fn check(bytes: &[u8]) -> Result<Option<&str>> {
     if line.is_empty() {
         return Ok(None);
     }
+    if line.starts_with('[') {
+        bail!("expected one JSON object a line; `jq -c '.[]'` turns an array into that");
+    }
     if !line.starts_with('{') {
         bail!("expected one JSON object a line, such as {{\"type\": \"task.approved\"}}");
     }
@@ -110,6 +113,16 @@ fn check(bytes: &[u8]) -> Result<Option<&str>> {
         serde_json::error::Category::Eof => {
             bail!("malformed JSON: the line ends early; keep each event on one line")
         }
-        _ => bail!("malformed JSON at column {}: {message}", error.column()),
+        _ => {
+            let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+            let fix = if rest.starts_with("NaN") || rest.starts_with("Infinity") {
+                "; JSON has no NaN or Infinity, so write null or text"
+            } else if message == "trailing characters" {
+                "; put each event on a line of its own, ended by LF or CRLF"
+            } else {
+                ""
+            };
+            bail!("malformed JSON at column {}: {message}{fix}", error.column())
+        }
     }
 }

@@ -24,7 +24,18 @@ pub(super) fn parse(text: &str) -> Result<File, String> {
             None => format!("line {number}: {problem}"),
         }
     };
-    let mut table = DeTable::parse(text).map_err(|error| at(error.span(), error.message()))?;
+    let mut table = DeTable::parse(text).map_err(|error| {
+        let line = error.span().and_then(|span| text.get(..span.start));
+        let line = line.and_then(|before| text.lines().nth(before.matches('\n').count()));
+        // Text from a web page or a word processor looks right and is not.
+        let is_pasted = |c: char| "“”‘’".contains(c) || (c.is_whitespace() && !c.is_ascii());
+        let cause = if line.is_some_and(|line| line.contains(is_pasted)) {
+            "; the line has a curly quote or a special space, so type it again"
+        } else {
+            ""
+        };
+        at(error.span(), &format!("{}{cause}", error.message()))
+    })?;
     let mut values = table.get_mut().iter_mut();
     values
         .try_for_each(|(_, value)| substitute_in(value))

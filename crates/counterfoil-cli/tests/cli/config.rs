@@ -101,6 +101,8 @@ async fn a_wrong_config_is_named_and_changes_nothing() {
         (plus("subject = '${file:absent}'"), &["line 5", "absent"]),
         (plus("subject = '${OPEN'"), &["line 5", "not closed"]),
         (plus("subject = unquoted"), &["line 5", "`subject`", "quote"]),
+        (plus("timeout\u{a0}= '1s'"), &["line 5", "special space"]),
+        (plus("timeout = “1s”"), &["line 5", "curly quote"]),
         (plus("[destinations.b]\nurl = 'trail:'"), &["line 5", "`topics`"]),
         (plus("[trail.inputs.a]\nurl = 'file:x'"), &["[trail.inputs.a]", "`url`"]),
         (to("127.0.0.1:1"), &["[destinations.audit]", "`url`", "nats://"]),

@@ -1,5 +1,6 @@
 //! The `outbox` commands, on both stores.
 
+use counterfoil_testkit::Postgres;
 use serde_json::json;
 
 use crate::hook::Hook;
@@ -136,4 +137,25 @@ async fn a_destination_that_is_gone_can_be_forgotten() {
         site.ok("outbox prune --older-than 0s").await;
         assert_eq!(site.column("outbox list --type task.moved", "id").await, json!([]));
     }
+}
+
+#[tokio::test]
+async fn an_adopted_table_stages_its_rows_until_that_is_undone() {
+    let (server, database) = (Postgres::shared().await, postgres().await);
+    let site = Site::with(&relay_config(&database, "trail:")).migrated().await;
+    let table =
+        "CREATE TABLE old (id text, aggregatetype text, key text, type text, payload jsonb)";
+    server.psql(&database, table).await.unwrap();
+    let insert = async |id: &str| {
+        let row = format!("INSERT INTO old VALUES ('{id}', 'order', '7', 'placed', '1')");
+        server.psql(&database, &row).await.unwrap()
+    };
+    let adopt = "outbox adopt old --column aggregateid=key";
+    assert_mentions(&site.ok(&format!("{adopt} --print")).await, &["TRIGGER"]);
+    insert("before").await;
+    assert_eq!(site.json(adopt).await, json!({ "table": "old", "adopted": true }));
+    insert("during").await;
+    site.ok("outbox adopt old --undo").await;
+    insert("after").await;
+    assert_eq!(site.column("outbox list", "id").await, json!(["during"]));
 }

@@ -99,6 +99,11 @@ async fn an_input_keeps_other_sources_out_of_the_trail() {
 }
 
 #[tokio::test]
+async fn a_config_without_destinations_is_pointed_out() {
+    assert_mentions(&Site::with("").run("run --until-idle").await.err, &["delivers nothing"]);
+}
+
+#[tokio::test]
 async fn the_log_is_json_when_asked() {
     let ran = Site::empty().run("run --until-idle --json").await;
     assert_eq!(json_lines(&ran.err).last().unwrap()["fields"]["message"], "stopped");

@@ -70,7 +70,9 @@ async fn one_bad_line_is_named_and_nothing_is_staged() {
     let cases = [
         (r#"{"type":"t",}"#.into(), "malformed JSON"),
         (r#"{"type":"t""#.into(), "ends early"),
-        (r#"{"type":"t"}{"type":"t"}"#.into(), "malformed JSON"),
+        (r#"{"type":"t"}{"type":"t"}"#.into(), "a line of its own"),
+        (r#"{"type":"t","data":[NaN]}"#.into(), "no NaN"),
+        (r#"{"type":"t","data":-Infinity}"#.into(), "or Infinity"),
         (r#"[{"type":"t"}]"#.into(), "one JSON object a line"),
         (r#"{"entity":"task/1"}"#.into(), "`type`"),
         (r#"{"type":" "}"#.into(), "needs a type"),

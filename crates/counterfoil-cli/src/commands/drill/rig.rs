@@ -10,6 +10,7 @@ use counterfoil::{Database, Event, Message, Setup};
 use counterfoil_testkit::workload::{self, Step};
 use counterfoil_testkit::{Nats, Postgres, Process, Proxy, Scratch};
 use sqlx::PgPool;
+use sqlx::postgres::PgPoolOptions;
 
 use crate::commands::demo;
 
@@ -53,7 +54,8 @@ impl Rig {
                 "database = {url:?}\ndestinations.audit = {{ url = {:?}, topics = ['audit'] }}",
                 network.url(&broker.url())
             );
-            let (relay, pool) = (run(&configs, name, &config)?, PgPool::connect(&url).await?);
+            let relay = run(&configs, name, &config)?;
+            let pool = PgPoolOptions::new().test_before_acquire(false).connect(&url).await?;
             sqlx::query(workload::CREATE_TABLE).execute(&pool).await?;
             let outbox = Outbox::new(&outbox);
             outbox.import([Ok(Event::new(PROBE))]).await?;

@@ -12,8 +12,8 @@ use futures_util::{TryStreamExt, stream};
 use super::rig::Rig;
 
 const LOAD_WORKFLOWS: usize = 946;
-const LOAD_WRITERS: usize = 8;
-const LOAD_SAMPLE_EVERY: Duration = Duration::from_millis(100);
+const LOAD_WRITERS: usize = 16;
+const LOAD_SAMPLE_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum Scenario {
