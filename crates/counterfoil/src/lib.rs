@@ -32,11 +32,13 @@
 
 mod error;
 mod event;
+pub mod inbox;
 pub mod outbox;
 mod page;
 pub mod relay;
 mod stage;
 mod store;
+pub mod testing;
 pub mod trail;
 pub mod transport;
 mod trouble;

@@ -2,6 +2,7 @@
 
 mod demo;
 mod drill;
+mod inbox;
 mod migrate;
 mod outbox;
 mod run;
@@ -32,6 +33,8 @@ pub(crate) enum Command {
     /// Look into deliveries and operate them
     #[command(subcommand)]
     Outbox(outbox::Command),
+    /// Look into the messages that consumers could not apply, and operate them
+    Inbox(inbox::Args),
     /// Read the audit trail
     #[command(subcommand)]
     Trail(trail::Command),
@@ -50,6 +53,7 @@ impl Command {
             Command::Stage(args) => stage::run(args, &config()?, json).await?,
             Command::Status => return status::run(&config()?, json).await,
             Command::Outbox(command) => outbox::run(command, &config()?, json).await?,
+            Command::Inbox(args) => inbox::run(args, &config()?, json).await?,
             Command::Trail(command) => trail::run(command, &config()?, json).await?,
         }
         Ok(ExitCode::SUCCESS)

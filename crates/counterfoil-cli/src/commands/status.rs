@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use counterfoil::inbox::{self, Inbox};
 use counterfoil::outbox::DestinationStatus;
 use counterfoil::trail::{self, Trail};
 use serde::Serialize;
@@ -17,6 +18,7 @@ struct Status {
     source: Option<String>,
     retention_seconds: Option<f64>,
     destinations: Vec<DestinationStatus>,
+    consumers: Vec<inbox::Status>,
     trail: Option<trail::Status>,
 }
 
@@ -27,6 +29,7 @@ pub(super) async fn run(config: &Config, json: bool) -> Result<ExitCode> {
         source: None,
         retention_seconds: None,
         destinations: Vec::new(),
+        consumers: Vec::new(),
         trail: None,
     };
     if let Some(database) = &databases.outbox {
@@ -34,6 +37,10 @@ pub(super) async fn run(config: &Config, json: bool) -> Result<ExitCode> {
         (status.healthy, status.destinations) = (outbox.healthy, outbox.destinations);
         (status.source, status.retention_seconds) =
             (Some(outbox.source), Some(outbox.retention_seconds));
+    }
+    if let Some(database) = databases.outbox.as_ref().or(databases.trail.as_ref()) {
+        status.consumers = Inbox::new(database).status().await?;
+        status.healthy &= status.consumers.iter().all(|consumer| consumer.problems.is_empty());
     }
     if let Some(database) = &databases.trail {
         status.healthy &=
@@ -65,6 +72,21 @@ fn print(status: &Status) -> Result<()> {
         ];
         output::table(header, status.destinations.iter().map(row))?;
     }
+    if !status.consumers.is_empty() {
+        output::line("")?;
+        let header = [
+            "CONSUMER",
+            "PENDING",
+            "RETRYING",
+            "HELD",
+            "FAILED",
+            "DEAD",
+            "FAILURES",
+            "DUPLICATES",
+            "OWNER",
+        ];
+        output::table(header, status.consumers.iter().map(consumer_row))?;
+    }
     let mut notes = Vec::new();
     for destination in &status.destinations {
         let place = format!(
@@ -89,11 +111,15 @@ fn print(status: &Status) -> Result<()> {
             .chain(&skipped);
         notes.extend(told.map(|note| format!("{place}: {note}")));
     }
+    for inbox::Status { name, problems, .. } in &status.consumers {
+        notes.extend(problems.iter().map(|problem| format!("{name}: {problem}")));
+    }
     if let Some(trail) = &status.trail {
         notes.push(format!(
-            "trail: {}, {} absorbed",
+            "trail: {}, {} absorbed, {}",
             output::count(trail.size, "record"),
-            output::count(trail.duplicates, "duplicate")
+            output::count(trail.duplicates, "duplicate"),
+            output::count(trail.failures, "failure")
         ));
         notes.extend(trail.problems.iter().map(|problem| format!("trail: {problem}")));
     }
@@ -101,6 +127,20 @@ fn print(status: &Status) -> Result<()> {
         output::line("")?;
     }
     notes.iter().try_for_each(|note| output::line(printable(note)))
+}
+
+fn consumer_row(consumer: &inbox::Status) -> [String; 9] {
+    [
+        consumer.name.clone(),
+        consumer.pending.to_string(),
+        consumer.retryable_failure.to_string(),
+        consumer.held.to_string(),
+        consumer.failed.to_string(),
+        consumer.dead_lettered.to_string(),
+        consumer.failures.to_string(),
+        consumer.duplicates.to_string(),
+        cell(consumer.owner.as_ref()),
+    ]
 }
 
 fn row(destination: &DestinationStatus) -> [String; 12] {

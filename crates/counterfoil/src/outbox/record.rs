@@ -11,14 +11,14 @@ use super::Outbox;
 use super::overview::{NOBODY, Overview};
 use crate::error::clean;
 use crate::store::Session;
-use crate::{Event, Page, Paging, Result};
+use crate::{Database, Event, Page, Paging, Result};
 
 /// Who asks for a change, and why.
 pub struct Request<'a> {
     pub(super) operator: String,
-    pub(super) reason: Option<String>,
-    pub(super) dry_run: bool,
-    pub(super) progress: Box<dyn Fn(u64, f64) + Send + Sync + 'a>,
+    pub(crate) reason: Option<String>,
+    pub(crate) dry_run: bool,
+    pub(crate) progress: Box<dyn Fn(u64, f64) + Send + Sync + 'a>,
 }
 
 impl<'a> Request<'a> {
@@ -65,9 +65,10 @@ pub struct Action {
     pub at: Option<Timestamp>,
     /// Who.
     pub operator: String,
-    /// `retry`, `discard`, `replay`, `pause`, `resume`, `forget`, or a relay's `skip` of a topic's first events.
+    /// `retry`, `discard`, `replay`, `pause`, `resume`, `forget`, or a relay's `skip` of a topic's first events;
+    /// and the inbox's `inbox.retry`, `inbox.discard` and `inbox.prune`.
     pub action: String,
-    /// To which destination.
+    /// To which destination or consumer.
     pub destination: Option<String>,
     /// The reason, and the topic, count and positions of the events.
     pub details: Value,
@@ -121,6 +122,19 @@ impl Outbox {
 }
 
 impl Request<'_> {
+    /// Records a change to a consumer's messages or claims.
+    pub(crate) async fn record_for_inbox(
+        &self,
+        database: &Database,
+        session: &mut Session,
+        action: &str,
+        consumer: &str,
+        details: Value,
+    ) -> Result<()> {
+        let overview = Outbox::new(database).overview(session).await?;
+        self.record(session, &overview, &format!("inbox.{action}"), consumer, details).await
+    }
+
     /// Records a change, and stages it as an audit event if a destination would deliver that.
     pub(super) async fn record(
         &self,
@@ -134,8 +148,10 @@ impl Request<'_> {
         session.record_action(&self.operator, action, destination, &details.to_string()).await?;
         if overview.destinations.iter().any(|(_, route)| route.takes_topic(&overview.default_topic))
         {
-            details["destination"] = (destination != NOBODY).then_some(destination).into();
-            let event = Event::new(format!("counterfoil.outbox.{action}"))
+            let (part, action) = action.split_once('.').unwrap_or(("outbox", action));
+            let whom = if part == "inbox" { "consumer" } else { "destination" };
+            details[whom] = (destination != NOBODY).then_some(destination).into();
+            let event = Event::new(format!("counterfoil.{part}.{action}"))
                 .actor(&self.operator)
                 .json(&details)?;
             session.stage(&[event]).await?;

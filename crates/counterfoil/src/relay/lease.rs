@@ -31,7 +31,7 @@ impl Beat {
 }
 
 /// A name for this run of this process, which tells an operator where to look.
-pub(super) fn new_owner() -> String {
+pub(crate) fn new_owner() -> String {
     format!(
         "{}:{}:{:08x}",
         gethostname::gethostname().to_string_lossy(),

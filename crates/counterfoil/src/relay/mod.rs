@@ -16,6 +16,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use lease::new_owner;
 use ledger::Ledger;
 use sender::Sender;
 pub use settings::{Settings, Start};
@@ -276,7 +277,7 @@ impl fmt::Debug for Relay {
 }
 
 /// A task's result. A panic of ours is a bug, and goes on to the caller.
-fn joined<T>(ended: Result<T, JoinError>) -> Result<T> {
+pub(crate) fn joined<T>(ended: Result<T, JoinError>) -> Result<T> {
     ended.map_err(|error| match error.try_into_panic() {
         Ok(panic) => std::panic::resume_unwind(panic),
         Err(_) => Error::new(ErrorKind::Database, "the runtime is shutting down"),

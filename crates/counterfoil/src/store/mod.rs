@@ -6,10 +6,12 @@
 mod actions;
 mod adopt;
 mod batches;
+mod borrowed;
 mod consumers;
 mod database;
 mod destinations;
 mod events;
+mod inbox;
 mod parked;
 mod postgres;
 mod pruning;
@@ -25,9 +27,12 @@ use sqlx::sqlite::SqliteRow;
 
 pub(crate) use adopt::{OutboxColumns, OutboxTable};
 pub(crate) use batches::Batch;
+pub use borrowed::Driver;
+pub(crate) use consumers::ConsumerRow;
 pub use database::Database;
 pub(crate) use destinations::{CursorRow, DestinationRow, LeaseRow, Mark};
 pub(crate) use events::{EventFilter, EventRow, Seqs, TopicCount};
+pub(crate) use inbox::{InboxFilter, InboxRow, Standing, chain_of, fingerprint_of};
 pub(crate) use parked::{ParkedRow, Parking, Tally, Ticket};
 pub(crate) use postgres::stage as stage_on_postgres;
 pub use schema::Setup;
@@ -87,7 +92,7 @@ fn damaged(what: impl std::fmt::Display) -> Error {
 }
 
 /// Gives a driver's error its kind.
-fn classify(error: sqlx::Error) -> Error {
+pub(crate) fn classify(error: sqlx::Error) -> Error {
     let (kind, message) = match &error {
         sqlx::Error::Database(refusal) => {
             let (code, message) = (refusal.code().unwrap_or_default(), refusal.message());

@@ -227,7 +227,9 @@ impl Drop for Session {
     }
 }
 
-fn decode<R: sqlx::Row, T: for<'r> sqlx::FromRow<'r, R>>(rows: Result<Vec<R>>) -> Result<Vec<T>> {
+pub(super) fn decode<R: sqlx::Row, T: for<'r> sqlx::FromRow<'r, R>>(
+    rows: Result<Vec<R>>,
+) -> Result<Vec<T>> {
     rows?.into_iter().map(|row| T::from_row(&row).map_err(classify)).collect()
 }
 

@@ -116,10 +116,8 @@ impl Destination for Trail {
 }
 
 /// Cuts a message's time to the microseconds that are stored, or sets it aside.
-fn storable(mut message: Message) -> Received {
-    if let Err(reason) = message.check_storable() {
-        return Err(Unreadable::of(&message, reason.to_owned()));
-    }
+fn storable(message: Message) -> Received {
+    let mut message = Unreadable::unless_storable(message)?;
     message.occurred_at = message
         .occurred_at
         .and_then(|time| Timestamp::from_microsecond(time.as_microsecond()).ok());

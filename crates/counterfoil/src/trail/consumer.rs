@@ -1,125 +1,131 @@
 //! Feeding the trail from a broker.
 
-use std::pin::pin;
-use std::time::Duration;
-
-use super::Trail;
-use crate::Result;
+use super::{CONSUMER, Trail};
+use crate::inbox::reading::{self, Sink, Turn};
+use crate::store::Standing;
 use crate::transport::{Input, Received, Unreadable};
-use crate::trouble::Trouble;
-
-/// How long a stop waits for the batch in hand.
-const STOP_GRACE: Duration = Duration::from_secs(3);
+use crate::{Database, Message, Result};
 
 /// Reads an [`Input`] into the trail. It acknowledges a batch only after the commit that stored it.
 ///
-/// Any number may read the same input at once, in any number of processes.
+/// Any number may read the same input at once, in any number of processes. What the trail
+/// cannot take is kept in the [`Inbox`](crate::inbox::Inbox).
 pub struct Consumer<I> {
-    trail: Trail,
+    gate: Gate,
     input: I,
+}
+
+/// The way into the trail from one input.
+#[derive(Debug)]
+struct Gate {
+    trail: Trail,
+    name: String,
     sources: Vec<String>,
-    reading: Trouble,
-    storing: Trouble,
 }
 
 impl Trail {
-    /// A consumer that feeds this trail. `name` is for logs. Nothing starts until it is run.
+    /// A consumer that feeds this trail. Nothing starts until it is run.
+    ///
+    /// An event that it refused and an operator retries goes to a consumer of the same `name`.
     pub fn consumer<I: Input>(&self, name: &str, input: I) -> Consumer<I> {
-        Consumer {
-            trail: self.clone(),
-            input,
-            sources: Vec::new(),
-            reading: Trouble::new(format!("read the input {name}")),
-            storing: Trouble::new(format!("store the events of the input {name}")),
-        }
+        let gate = Gate { trail: self.clone(), name: name.to_owned(), sources: Vec::new() };
+        Consumer { gate, input }
     }
 }
 
 impl<I: Input> Consumer<I> {
     /// Lets only these sources speak here. Another's event is kept as a bad message.
-    pub fn sources(self, sources: impl IntoIterator<Item = impl Into<String>>) -> Consumer<I> {
-        Consumer { sources: sources.into_iter().map(Into::into).collect(), ..self }
+    pub fn sources(mut self, sources: impl IntoIterator<Item = impl Into<String>>) -> Consumer<I> {
+        self.gate.sources = sources.into_iter().map(Into::into).collect();
+        self
     }
 
     /// Reads until `stop` completes. It waits out any failure of the broker or the database.
     pub async fn run(&mut self, stop: impl Future<Output = ()>) -> Result<()> {
-        self.read(stop, false).await
+        reading::run(&self.gate, &mut self.input, stop, false).await
     }
 
     /// Reads until every message so far is acknowledged, or `stop` completes.
     pub async fn run_until_idle(&mut self, stop: impl Future<Output = ()>) -> Result<()> {
-        self.read(stop, true).await
+        reading::run(&self.gate, &mut self.input, stop, true).await
+    }
+}
+
+impl Gate {
+    fn refusal(&self, Message { source, .. }: &Message) -> Option<Standing> {
+        let name = &self.name;
+        (!self.sources.is_empty() && !self.sources.contains(source)).then(|| {
+            Standing::failed(format_args!(
+                "the source {source:?} may not speak on the input {name}"
+            ))
+        })
     }
 
-    async fn read(&mut self, stop: impl Future<Output = ()>, until_idle: bool) -> Result<()> {
-        let mut stop = pin!(stop);
-        loop {
-            let batch = tokio::select! {
-                biased;
-                () = &mut stop => return Ok(()),
-                batch = self.receive(until_idle) => batch?,
-            };
-            let Some(batch) = batch else { return Ok(()) };
-            let mut store = pin!(self.store(batch));
-            tokio::select! {
-                stored = &mut store => stored?,
-                () = &mut stop => return tokio::time::timeout(STOP_GRACE, store).await.unwrap_or(Ok(())),
+    async fn append(&self, batch: Vec<Received>, refused: usize) -> Result<()> {
+        let appended = self.trail.append(batch).await?;
+        let (conflicts, bad_messages) = (appended.conflicts, appended.unreadable + refused);
+        if conflicts + bad_messages > 0 {
+            tracing::warn!(conflicts, bad_messages, "messages were kept apart from the trail");
+        }
+        Ok(())
+    }
+}
+
+impl Sink for Gate {
+    const ORDERED: bool = false;
+
+    fn database(&self) -> &Database {
+        &self.trail.database
+    }
+
+    fn names(&self) -> (&str, &str) {
+        (CONSUMER, &self.name)
+    }
+
+    async fn turn(&self, _: &mut impl Input) -> Result<Turn> {
+        Ok(Turn::Continue)
+    }
+
+    async fn store(&self, batch: &[Received]) -> Result<bool> {
+        let (mut admitted, mut refused) = (Vec::with_capacity(batch.len()), Vec::new());
+        for received in batch.iter().cloned() {
+            match received.as_ref().ok().and_then(|message| self.refusal(message)) {
+                None => admitted.push(received),
+                Some(refusal) => match received.and_then(Unreadable::unless_storable) {
+                    Ok(message) => refused.push((message, refusal)),
+                    unstorable => admitted.push(unstorable),
+                },
             }
         }
+        if !refused.is_empty() {
+            let mut session = self.database().begin().await?;
+            session.keep_events(CONSUMER, &self.name, false, &refused).await?;
+            session.commit().await?;
+        }
+        self.append(admitted, refused.len()).await.map(|()| true)
     }
 
-    /// The next batch, or none if the input is drained and that is the end.
-    async fn receive(&mut self, until_idle: bool) -> Result<Option<Vec<Received>>> {
-        loop {
-            let next = async {
-                if until_idle && self.input.is_drained().await? {
-                    return Ok(None);
-                }
-                self.input.receive().await.map(Some)
-            };
-            let next = next.await;
-            match self.reading.absorb(next).await? {
-                Some(None) => return Ok(None),
-                Some(Some(batch)) if !batch.is_empty() => return Ok(Some(batch)),
-                _ => {}
+    async fn retry(&self, numbers: Vec<i64>) -> Result<bool> {
+        for number in numbers {
+            let due = self.database().session().await?.due_event(number).await?;
+            let Some((row, message)) = due else { continue };
+            let refusal = self.refusal(&message);
+            if refusal.is_none() {
+                self.append(vec![Ok(message)], 0).await?;
             }
-        }
-    }
-
-    async fn store(&mut self, batch: Vec<Received>) -> Result<()> {
-        let batch: Vec<_> = batch.into_iter().map(|received| self.admit(received)).collect();
-        let appended = loop {
-            let appended = self.trail.append(batch.clone()).await;
-            if let Some(appended) = self.storing.absorb(appended).await? {
-                break appended;
+            let mut session = self.database().begin().await?;
+            match refusal {
+                Some(refusal) => session.failed_again(&row, &refusal).await?,
+                None => session.remove_applied(&row).await?,
             }
-        };
-        if appended.conflicts + appended.unreadable > 0 {
-            tracing::warn!(
-                conflicts = appended.conflicts,
-                bad_messages = appended.unreadable,
-                "messages were kept apart from the trail"
-            );
+            session.commit().await?;
         }
-        // If this fails the batch comes again, as duplicates.
-        let acknowledged = self.input.acknowledge().await;
-        self.reading.absorb(acknowledged).await.map(drop)
-    }
-
-    fn admit(&self, received: Received) -> Received {
-        let message = received?;
-        if self.sources.is_empty() || self.sources.contains(&message.source) {
-            return Ok(message);
-        }
-        Err(Unreadable::of(
-            &message,
-            format!("the source {:?} may not speak on this input", message.source),
-        ))
+        Ok(true)
     }
 }
 
 impl<I> std::fmt::Debug for Consumer<I> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Consumer").field("sources", &self.sources).finish_non_exhaustive()
+        f.debug_struct("Consumer").field("gate", &self.gate).finish_non_exhaustive()
     }
 }

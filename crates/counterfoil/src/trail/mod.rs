@@ -10,9 +10,7 @@ pub use consumer::Consumer;
 pub use query::{Export, Query, Record, Status};
 
 use crate::Database;
-
-/// The name under which the trail's duplicates and bad messages are kept.
-const CONSUMER: &str = "counterfoil.trail";
+use crate::inbox::TRAIL as CONSUMER;
 
 /// The audit trail in a database, which may be an outbox's or one of its own.
 ///

@@ -7,9 +7,9 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use super::{CONSUMER, Trail};
+use super::Trail;
 use crate::store::{TrailFilter, TrailRow};
-use crate::{Message, Page, Paging, Result};
+use crate::{Message, Page, Paging, Result, inbox};
 
 /// A filter that no index serves reads the whole trail.
 const SEARCH_DEADLINE: Duration = Duration::from_secs(120);
@@ -71,6 +71,8 @@ pub struct Status {
     pub size: u64,
     /// The events that arrived again and were not stored again.
     pub duplicates: u64,
+    /// How often a message could not be stored, ever.
+    pub failures: u64,
     /// The events that came with the identity of a stored one and other content.
     pub conflicts: u64,
     /// The messages that are kept apart because they are not events, or not from an allowed source.
@@ -107,17 +109,16 @@ impl Trail {
     pub async fn status(&self) -> Result<Status> {
         let mut session = self.database.session().await?;
         let (size, conflicts) = (session.trail_size().await?, session.count_conflicts().await?);
-        let counts = session.consumer(CONSUMER).await?;
-        let (duplicates, bad_messages) =
-            counts.map_or((0, 0), |counts| (counts.duplicates, counts.bad_messages));
+        let inbox = inbox::Status::of_trail(&mut session).await?;
+        let bad_messages = inbox.failed + inbox.pending;
         let problems = [
             (
-                conflicts,
+                conflicts.unsigned_abs(),
                 "events came with the source and id of another; they are in the table of conflicts",
             ),
             (
                 bad_messages,
-                "messages could not be stored as events; they are in the table of bad messages",
+                "messages could not be stored as events; see `counterfoil inbox list --trail`",
             ),
         ];
         Ok(Status {
@@ -127,9 +128,10 @@ impl Trail {
                 .map(|(count, what)| format!("{count} {what}"))
                 .collect(),
             size: size.unsigned_abs(),
-            duplicates: duplicates.unsigned_abs(),
+            duplicates: inbox.duplicates,
+            failures: inbox.failures,
             conflicts: conflicts.unsigned_abs(),
-            bad_messages: bad_messages.unsigned_abs(),
+            bad_messages,
         })
     }
 }

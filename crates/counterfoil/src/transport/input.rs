@@ -45,12 +45,10 @@ pub struct Unreadable {
 }
 
 impl Unreadable {
-    /// Sets aside a message that was read but cannot be used. The body is its JSON form.
-    pub(crate) fn of(message: &Message, reason: String) -> Unreadable {
-        Unreadable {
-            reason,
-            headers: Vec::new(),
-            body: serde_json::to_vec(message).unwrap_or_default().into(),
-        }
+    /// Sets aside an event that no database can store. The body is its JSON form.
+    pub(crate) fn unless_storable(message: Message) -> Received {
+        let Err(reason) = message.check_storable() else { return Ok(message) };
+        let body = serde_json::to_vec(&message).unwrap_or_default().into();
+        Err(Unreadable { reason: reason.to_owned(), headers: Vec::new(), body })
     }
 }

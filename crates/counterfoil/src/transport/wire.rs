@@ -16,9 +16,6 @@ const ATTRIBUTE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 const HEADER_VALUE: &AsciiSet = &CONTROLS.add(b'%');
 const HEADER_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-/// The most that a foreign event's identity may take, so that it fits a database index.
-const MAX_IDENTITY_BYTES: usize = 2000;
-
 /// How one protocol carries CloudEvents attributes in its headers.
 ///
 /// An event's own headers go under their own names. A name that the protocol
@@ -96,9 +93,6 @@ impl Binding {
         let mut event = Event::default();
         for &(name, value) in headers {
             let value = if self.escapes { unescape(value) } else { value.to_owned() };
-            if value.contains('\0') || name.contains('\0') || name.contains("%00") {
-                return Err("a header holds a NUL character".into());
-            }
             if let Some(index) = self.attribute(name) {
                 attributes[index] = Some(value).filter(|value| !value.is_empty());
             } else if name.eq_ignore_ascii_case(self.content_type) {
@@ -129,11 +123,6 @@ impl Binding {
         if version.is_some_and(|version| !version.starts_with("1.")) {
             return Err("its specversion is not 1.0".into());
         }
-        if id.len() + source.len() + topic.len() > MAX_IDENTITY_BYTES {
-            return Err(format!(
-                "its source, id and topic take more than {MAX_IDENTITY_BYTES} bytes"
-            ));
-        }
         let position = position.map(|text| match text.parse::<i64>() {
             Ok(position @ 1..) => Ok(position.unsigned_abs()),
             _ => Err("its position is not a number from 1 up"),
@@ -142,7 +131,7 @@ impl Binding {
             Ok(time) if text.starts_with(|c: char| c.is_ascii_digit()) => Ok(time),
             _ => Err("its time is not in RFC 3339 form"),
         });
-        Ok(Message {
+        let message = Message {
             source,
             id,
             topic,
@@ -157,7 +146,9 @@ impl Binding {
             headers: event.headers,
             data: (event.content_type.is_some() || !body.is_empty()).then(|| body.clone()),
             content_type: event.content_type,
-        })
+        };
+        message.check_storable()?;
+        Ok(message)
     }
 
     fn attribute(&self, name: &str) -> Option<usize> {

@@ -137,7 +137,7 @@ impl From<FilterArgs> for Filter {
 }
 
 impl Who {
-    fn request<'a>(&self) -> Request<'a> {
+    pub(super) fn request<'a>(&self) -> Request<'a> {
         let login = || std::env::var("SUDO_USER").ok().or_else(|| whoami::username().ok());
         let request =
             Request::by(&self.by.clone().or_else(login).unwrap_or_else(|| "unknown".to_owned()));
@@ -145,7 +145,7 @@ impl Who {
     }
 
     /// Says what was done: `verb` is the command, and `done` its past tense.
-    fn report(
+    pub(super) fn report(
         &self,
         verb: &str,
         done: &str,
