@@ -175,16 +175,17 @@ async fn any_public_async_call_is_cancelled_at_any_point(site: Site) {
         let mut waits = 0;
         while !cancel_at(waits, call()).await {
             waits += 1 + waits / 12;
+            // It runs on the connection that was last put back, and would inherit its transaction.
+            outbox.actions(paging).await.unwrap();
             if site.is_sqlite() {
                 app.sql("PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE; ROLLBACK").await.unwrap();
-            } else {
-                let open =
-                    "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
-                            AND application_name = 'counterfoil' AND xact_start IS NOT NULL";
-                eventually("no transaction is open", async || app.number(open).await == 0).await;
+                continue;
             }
-            // The next call must not inherit a transaction, or one that the server has timed out.
-            outbox.actions(paging).await.unwrap();
+            let open = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+                        AND application_name = 'counterfoil' AND xact_start IS NOT NULL";
+            let inherited = format!("{open} AND query LIKE '%FROM counterfoil.actions%'");
+            assert_eq!(app.number(&inherited).await, 0);
+            eventually("no transaction is open", async || app.number(open).await == 0).await;
         }
     }
     let pauses = "SELECT count(*) FROM counterfoil.actions WHERE action = 'pause'";

@@ -14,6 +14,7 @@ on_both_stores!(
     one_of_several_instances_delivers_and_a_stop_hands_over,
     a_killed_owner_is_replaced,
     a_replaced_owner_cannot_write,
+    a_killed_owners_destination_can_be_forgotten,
     one_destination_hangs_and_one_is_misconfigured,
 );
 
@@ -57,6 +58,17 @@ async fn a_killed_owner_is_replaced(site: Site) {
     standby.stop().await;
     assert_eq!(script.count(), 100);
     assert_in_order(&script.accepted());
+}
+
+async fn a_killed_owners_destination_can_be_forgotten(site: Site) {
+    let owner = Running::start(site.relay(quick(), Script::default()));
+    status_when(&site, |status| status.owner.is_some()).await;
+    owner.kill().await;
+    eventually("its lease runs out", async || {
+        site.outbox.forget("out", None, alice()).await.is_ok()
+    })
+    .await;
+    assert!(site.status("out").await.is_none());
 }
 
 async fn a_replaced_owner_cannot_write(site: Site) {
