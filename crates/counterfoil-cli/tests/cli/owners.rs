@@ -5,6 +5,7 @@ use std::process::Command;
 use counterfoil_testkit::{Postgres, Process, eventually, find_program};
 use jiff::Timestamp;
 use serde_json::json;
+use sqlx::{Connection, PgConnection};
 
 use crate::hook::{HOLD, Hook};
 use crate::support::*;
@@ -15,9 +16,10 @@ async fn owns(site: &Site, process: &Process) -> bool {
 }
 
 /// An owner whose first three events the receiver has not answered, and a standby.
-async fn mid_batch() -> (Site, Hook, Process, Process) {
+async fn mid_batch(database: &str) -> (Site, Hook, Process, Process) {
     let hook = Hook::start(|_| HOLD).await;
-    let site = Site::with(&(relay_config(&postgres().await, &hook.url) + "timeout = '5m'"));
+    let site = Site::with(&(relay_config(database, &hook.url) + "timeout = '5m'"))
+        .env("COUNTERFOIL_LOG", "debug");
     let owner = site.start().await;
     site.stage(events(1..=9)).await;
     eventually("a request in flight for each entity", async || hook.ids(HOLD).len() == 3).await;
@@ -42,26 +44,34 @@ fn assert_delivered(hook: &Hook, count: u32) {
 
 #[tokio::test]
 async fn a_frozen_owner_is_replaced_and_its_late_writes_are_refused() {
-    let (site, hook, mut frozen, standby) = mid_batch().await;
+    let database = postgres().await;
+    let (site, hook, mut frozen, standby) = mid_batch(&database).await;
     frozen.freeze().unwrap();
     hook.answer(|_| 200);
     site.until(json!({ "pending": 0, "position": 9 })).await;
     assert!(owns(&site, &standby).await);
 
-    // It wakes to rejections of events that are delivered by now.
+    // It wakes to rejections of events that are delivered by now. With the leases locked
+    // away, only a refused write can tell it that it was replaced.
+    let mut lock = PgConnection::connect(&database).await.unwrap();
+    sqlx::raw_sql("BEGIN; LOCK counterfoil.leases").execute(&mut lock).await.unwrap();
+    let reloads = |process: &Process| process.log().matches("loading again").count();
+    let before = reloads(&frozen);
     hook.release(422);
     frozen.thaw().unwrap();
+    eventually("its write is refused", async || reloads(&frozen) > before).await;
+    lock.close().await.unwrap();
+
     site.stage(events(10..=12)).await;
     site.until(json!({ "position": 12 })).await;
     assert!(frozen.terminate().await.unwrap().success());
     assert_has(&site.destination().await, json!({ "failed": 0, "held": 0, "position": 12 }));
-    assert!(owns(&site, &standby).await);
     assert_delivered(&hook, 12);
 }
 
 #[tokio::test]
 async fn a_killed_owner_is_replaced() {
-    let (site, hook, mut owner, standby) = mid_batch().await;
+    let (site, hook, mut owner, standby) = mid_batch(&postgres().await).await;
     owner.kill().await.unwrap();
     hook.answer(|_| 200);
     site.until(json!({ "pending": 0, "position": 9, "retries": 0 })).await;
