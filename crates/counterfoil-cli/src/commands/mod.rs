@@ -9,6 +9,7 @@ mod run;
 mod stage;
 mod status;
 mod trail;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -35,9 +36,11 @@ pub(crate) enum Command {
     Outbox(outbox::Command),
     /// Look into the messages that consumers could not apply, and operate them
     Inbox(inbox::Args),
-    /// Read the audit trail
+    /// Read the audit trail, prove what is in it, and erase content
     #[command(subcommand)]
     Trail(trail::Command),
+    /// Check that the trail, an export or a proof is unaltered; exit with 1 if it is not
+    Verify(verify::Args),
     /// Cause real failures on throwaway servers and print the evidence; exit with 1 on any loss
     Drill(drill::Args),
 }
@@ -55,6 +58,7 @@ impl Command {
             Command::Outbox(command) => outbox::run(command, &config()?, json).await?,
             Command::Inbox(args) => inbox::run(args, &config()?, json).await?,
             Command::Trail(command) => trail::run(command, &config()?, json).await?,
+            Command::Verify(args) => return verify::run(args, global).await,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -91,4 +95,10 @@ fn print_page<T: serde::Serialize>(
     page.next
         .iter()
         .try_for_each(|next| output::line(format_args!("\nThere is more: add --after {next}")))
+}
+
+/// Who is put on record: the name that was given, or else the login name.
+fn operator(by: Option<&String>) -> String {
+    let login = || std::env::var("SUDO_USER").ok().or_else(|| whoami::username().ok());
+    by.cloned().or_else(login).unwrap_or_else(|| "unknown".to_owned())
 }

@@ -6,6 +6,7 @@ use counterfoil::trail::Trail;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::trail::signing::Upkeep;
 use crate::config::Config;
 use crate::wiring;
 
@@ -36,6 +37,7 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
         .as_ref()
         .map(|trail| wiring::inputs(config, &Trail::new(trail), &stop, &finish))
         .transpose()?;
+    let upkeep = Upkeep::new(config, &databases).await?;
     if args.no_migrate {
         for (database, setup) in
             [(&databases.outbox, &config.setup), (&databases.trail, &Setup::new())]
@@ -58,6 +60,7 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
     );
 
     let mut parts = JoinSet::from_iter(inputs.into_iter().flatten());
+    parts.extend(upkeep.clone().map(|upkeep| upkeep.run(stop.clone(), finish.clone())));
     let stopping = stop.clone();
     parts.spawn(async move {
         let mut idle = Ok(());
@@ -83,6 +86,9 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
         if result.is_err() {
             stop.cancel();
         }
+    }
+    if let (Ok(()), Some(upkeep)) = (&result, upkeep) {
+        result = upkeep.finish(config, &databases, &stop).await;
     }
     databases.close().await;
     result.inspect(|()| tracing::info!("stopped"))

@@ -43,8 +43,8 @@ pub(super) async fn run(config: &Config, json: bool) -> Result<ExitCode> {
         status.healthy &= status.consumers.iter().all(|consumer| consumer.problems.is_empty());
     }
     if let Some(database) = &databases.trail {
-        status.healthy &=
-            status.trail.insert(Trail::new(database).status().await?).problems.is_empty();
+        let trail = super::trail::signing::status(config, &Trail::new(database)).await?;
+        status.healthy &= status.trail.insert(trail).problems.is_empty();
     }
     databases.close().await;
     let printed = if json { output::json(&status) } else { print(&status) };
@@ -116,10 +116,11 @@ fn print(status: &Status) -> Result<()> {
     }
     if let Some(trail) = &status.trail {
         notes.push(format!(
-            "trail: {}, {} absorbed, {}",
+            "trail: {}, {} absorbed, {}, {} signed",
             output::count(trail.size, "record"),
             output::count(trail.duplicates, "duplicate"),
-            output::count(trail.failures, "failure")
+            output::count(trail.failures, "failure"),
+            trail.signed.unwrap_or(0)
         ));
         notes.extend(trail.problems.iter().map(|problem| format!("trail: {problem}")));
     }

@@ -57,6 +57,10 @@ pub(crate) struct Destination {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Trail {
     pub(crate) database: Option<String>,
+    pub(crate) signing_key: Option<SecretString>,
+    pub(crate) last_checkpoint: Option<PathBuf>,
+    pub(crate) checkpoint_every: Option<Span>,
+    pub(crate) retention: Option<Span>,
     #[serde(default)]
     pub(crate) inputs: BTreeMap<String, Input>,
 }

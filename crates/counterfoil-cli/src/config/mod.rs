@@ -1,6 +1,7 @@
 //! The config, put together from the file, the options and the environment.
 
 mod file;
+mod keeping;
 mod read;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use counterfoil::{Database, Error, ErrorKind, Setup};
 pub(crate) use file::{Destination, Input};
+use keeping::Keeping;
 
 use crate::Global;
 
@@ -25,6 +27,7 @@ pub(crate) struct Config {
     /// The trail's database, if this config has a trail.
     pub(crate) trail_database: Option<String>,
     pub(crate) inputs: BTreeMap<String, Input>,
+    pub(crate) keeping: Keeping,
 }
 
 /// A config's databases. They are one and the same if the trail has none of its own.
@@ -80,10 +83,18 @@ impl Config {
                 .filter(|url| !url.is_empty())
                 .unwrap_or(DEFAULT_DATABASE.into())
         };
-        let database =
-            global.database.clone().or(file.database).or_else(|| (!is_only_trail).then(fallback));
+        // A trail that only sends its checkpoints on uses the outbox in its own database.
+        let own_outbox =
+            trail.database.clone().filter(|_| keeping::only_witnesses(&file.destinations));
+        let database = global
+            .database
+            .clone()
+            .or(file.database)
+            .or(own_outbox)
+            .or_else(|| (!is_only_trail).then(fallback));
         let setup = file.source.into_iter().fold(Setup::new(), Setup::source);
         Ok(Config {
+            keeping: Keeping::new(&trail, &file.destinations, path, database.as_deref())?,
             trail_database: trail.database.or(database.clone()).filter(|_| has_trail),
             database,
             setup: file.default_topic.into_iter().fold(setup, Setup::default_topic),

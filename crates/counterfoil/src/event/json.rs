@@ -83,7 +83,9 @@ struct Read {
 }
 
 /// `null` is a JSON payload like any other, where serde would take it for none.
-fn even_null<'de, D: Deserializer<'de>>(data: D) -> Result<Option<Box<RawValue>>, D::Error> {
+pub(crate) fn even_null<'de, D: Deserializer<'de>>(
+    data: D,
+) -> Result<Option<Box<RawValue>>, D::Error> {
     Box::deserialize(data).map(Some)
 }
 

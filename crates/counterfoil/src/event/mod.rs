@@ -10,6 +10,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub(crate) use json::even_null;
 pub use message::Message;
 pub use state::State;
 

@@ -5,6 +5,7 @@
 
 mod actions;
 mod adopt;
+mod apart;
 mod batches;
 mod borrowed;
 mod consumers;
@@ -21,6 +22,8 @@ mod session;
 mod sql;
 mod sqlite;
 mod trail;
+mod trail_reads;
+mod tree;
 
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
@@ -39,7 +42,9 @@ pub use schema::Setup;
 pub(crate) use seals::{Heads, Stamp};
 pub(crate) use session::Session;
 pub(crate) use sqlite::stage as stage_on_sqlite;
-pub(crate) use trail::{Known, TrailFilter, TrailRow};
+pub(crate) use trail::Known;
+pub(crate) use trail_reads::{Flaw, TrailFilter};
+pub(crate) use tree::{HeadRow, NodeRow};
 
 use crate::{Error, ErrorKind, Result};
 

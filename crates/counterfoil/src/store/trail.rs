@@ -1,17 +1,12 @@
-//! The trail's rows.
+//! Writing the trail's rows: appending, and erasing content.
 
-use std::collections::BTreeMap;
-
-use bytes::Bytes;
 use jiff::Timestamp;
 
 use super::session::Column;
-use super::sql::{Sql, Value, sql};
-use super::{Budget, Session, damaged, events};
-use crate::{Message, Result};
-
-/// A page stops after this many bytes, whatever its limit.
-const PAGE_BYTES: i64 = 8 << 20;
+use super::sql::{Value, sql};
+use super::{Dialect, Session, events};
+use crate::Result;
+use crate::trail::Record;
 
 const COLUMNS: [Column; 21] = [
     ("\"index\"", "bigint"),
@@ -37,40 +32,6 @@ const COLUMNS: [Column; 21] = [
     ("leaf", "bytea"),
 ];
 
-/// One record. Its message always has `occurred_at`.
-pub(crate) struct TrailRow {
-    pub(crate) index: i64,
-    pub(crate) recorded_at: Timestamp,
-    pub(crate) message: Message,
-    pub(crate) salt: Option<Vec<u8>>,
-    pub(crate) digest: Vec<u8>,
-    pub(crate) leaf: Vec<u8>,
-}
-
-#[derive(sqlx::FromRow)]
-struct Stored {
-    index: i64,
-    occurred_at: String,
-    recorded_at: String,
-    position: Option<i64>,
-    source: String,
-    id: String,
-    topic: String,
-    r#type: String,
-    entity: Option<String>,
-    actor: Option<String>,
-    tenant: Option<String>,
-    correlation_id: Option<String>,
-    traceparent: Option<String>,
-    headers: Option<String>,
-    content_type: Option<String>,
-    data: Option<String>,
-    bytes: Option<Vec<u8>>,
-    salt: Option<Vec<u8>>,
-    digest: Vec<u8>,
-    leaf: Vec<u8>,
-}
-
 /// Enough of a stored record to tell a duplicate from a conflict.
 #[derive(sqlx::FromRow)]
 pub(crate) struct Known {
@@ -94,39 +55,10 @@ impl TryFrom<String> for Time {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct TrailFilter<'a> {
-    pub(crate) id: Option<&'a str>,
-    pub(crate) source: Option<&'a str>,
-    pub(crate) r#type: Option<&'a str>,
-    pub(crate) entity: Option<&'a str>,
-    pub(crate) actor: Option<&'a str>,
-    pub(crate) tenant: Option<&'a str>,
-    pub(crate) correlation_id: Option<&'a str>,
-    pub(crate) since: Option<Timestamp>,
-    pub(crate) until: Option<Timestamp>,
-}
-
-impl TrailFilter<'_> {
-    fn select(&self) -> Sql {
-        sql!("SELECT \"index\", size FROM counterfoil.trail WHERE true")
-            .and("id = ?", self.id)
-            .and("source = ?", self.source)
-            .and("type = ?", self.r#type)
-            .and("substr(entity, 1, 200) = substr(?, 1, 200) AND entity = ?", self.entity)
-            .and("actor = ?", self.actor)
-            .and("tenant = ?", self.tenant)
-            .and("correlation_id = ?", self.correlation_id)
-            .and("occurred_at >= ?", self.since)
-            .and("occurred_at < ?", self.until)
-    }
-}
-
 impl Session {
-    /// Makes this the only transaction that appends, and returns the size of the trail.
-    pub(crate) async fn lock_trail(&mut self) -> Result<i64> {
-        self.lock("trail").await?;
-        self.trail_size().await
+    /// Makes this the only transaction that writes to the trail.
+    pub(crate) async fn lock_trail(&mut self) -> Result<()> {
+        self.lock("trail").await
     }
 
     pub(crate) async fn trail_size(&mut self) -> Result<i64> {
@@ -147,103 +79,52 @@ impl Session {
         .await
     }
 
-    pub(crate) async fn append(&mut self, rows: Vec<TrailRow>) -> Result<()> {
+    pub(crate) async fn append(&mut self, rows: Vec<Record>) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
         self.insert("counterfoil.trail", &COLUMNS, rows.into_iter().map(values).collect()).await
     }
 
-    pub(crate) async fn keep_conflict(
-        &mut self,
-        message: &Message,
-        fingerprint: &[u8],
-    ) -> Result<()> {
-        let kept = sql!(
-            "SELECT count(*) FROM counterfoil.conflicts WHERE source = ? AND id = ? AND fingerprint = ?",
-            &message.source,
-            &message.id,
-            fingerprint,
-        );
-        if self.number(kept).await? != Some(0) {
-            return Ok(());
+    /// Those of these records that have content, each with its source.
+    pub(crate) async fn unerased(&mut self, indexes: &[u64]) -> Result<Vec<(i64, String)>> {
+        self.all(sql!(
+            "SELECT \"index\", source FROM counterfoil.trail WHERE \"index\" IN ? AND erased_by IS NULL ORDER BY 1",
+            Value::numbers(indexes),
+        ))
+        .await
+    }
+
+    /// Removes the content of these records, which the record at `erased_by` must name.
+    pub(crate) async fn erase(&mut self, indexes: &[u64], erased_by: u64) -> Result<()> {
+        if self.dialect() == Dialect::Sqlite {
+            self.execute(sql!("PRAGMA secure_delete = ON")).await?;
         }
-        let columns = [
-            ("source", "text"),
-            ("id", "text"),
-            ("fingerprint", "bytea"),
-            ("recorded_us", "bigint"),
-            ("event", "text"),
-        ];
-        let event = serde_json::to_string(message).map_err(crate::Error::invalid)?;
-        let row = vec![
-            (&message.source).into(),
-            (&message.id).into(),
-            fingerprint.into(),
-            self.now_us().await?.into(),
-            event.into(),
-        ];
-        self.insert("counterfoil.conflicts", &columns, vec![row]).await
-    }
-
-    pub(crate) async fn count_conflicts(&mut self) -> Result<i64> {
-        Ok(self.number(sql!("SELECT count(*) FROM counterfoil.conflicts")).await?.unwrap_or(0))
-    }
-
-    /// A page in the order in which things happened, after the record at `after`, and whether there is more.
-    pub(crate) async fn trail_by_time(
-        &mut self,
-        filter: &TrailFilter<'_>,
-        after: Option<i64>,
-        limit: usize,
-    ) -> Result<(Vec<TrailRow>, bool)> {
-        let after_clause = "(occurred_at, \"index\") > ((SELECT occurred_at FROM counterfoil.trail WHERE \"index\" = ?), ?)";
-        let select = filter.select().and(after_clause, after);
-        self.trail_page(select.then(sql!(" ORDER BY occurred_at, \"index\"")), limit).await
-    }
-
-    /// A page in trail order from the indexes `from..to`, and whether there is more among them.
-    pub(crate) async fn trail_by_index(
-        &mut self,
-        filter: &TrailFilter<'_>,
-        from: i64,
-        to: i64,
-        limit: usize,
-    ) -> Result<(Vec<TrailRow>, bool)> {
-        let select = filter.select().then(sql!(
-            " AND \"index\" >= ? AND \"index\" < ? ORDER BY \"index\"",
-            from,
-            to
-        ));
-        self.trail_page(select, limit).await
-    }
-
-    async fn trail_page(&mut self, select: Sql, limit: usize) -> Result<(Vec<TrailRow>, bool)> {
-        let found: Vec<(i64, i64)> = self.all(select.then(sql!(" LIMIT ?", limit + 1))).await?;
-        let mut budget = Budget::new(PAGE_BYTES);
-        let fits = found.iter().take(limit).take_while(|&&(_, size)| budget.admits(size));
-        let indexes: Vec<i64> = fits.map(|&(index, _)| index).collect();
-        let stored: Vec<Stored> = self
-            .all(sql!(
-                "SELECT \"index\", CAST(occurred_at AS text) AS occurred_at, CAST(recorded_at AS text) AS recorded_at,
-                        position, source, id, topic, type, entity, actor, tenant, correlation_id, traceparent,
-                        CAST(headers AS text) AS headers, content_type, CAST(data AS text) AS data, bytes, salt, digest, leaf
-                 FROM counterfoil.trail WHERE \"index\" IN ?",
-                Value::list(indexes.iter().copied()),
-            ))
-            .await?;
-        let mut by_index: BTreeMap<_, _> = stored.into_iter().map(|row| (row.index, row)).collect();
-        let rows = indexes.iter().filter_map(|index| by_index.remove(index)).map(read);
-        Ok((rows.collect::<Result<_>>()?, found.len() > indexes.len()))
+        self.execute(sql!(
+            "UPDATE counterfoil.trail
+             SET erased_by = ?, size = 0, entity = NULL, actor = NULL, tenant = NULL, correlation_id = NULL,
+                 traceparent = NULL, headers = NULL, content_type = NULL, data = NULL, bytes = NULL, salt = NULL
+             WHERE \"index\" IN ?",
+            erased_by.cast_signed(),
+            Value::numbers(indexes),
+        ))
+        .await
     }
 }
 
-fn values(TrailRow { index, recorded_at, message, salt, digest, leaf }: TrailRow) -> Vec<Value> {
+impl Value {
+    pub(super) fn numbers(numbers: &[u64]) -> Value {
+        Value::list(numbers.iter().map(|number| number.cast_signed()))
+    }
+}
+
+fn values(record: Record) -> Vec<Value> {
+    let Record { index, recorded_at, event: message, salt, digest, leaf, .. } = record;
     let data = message.json_text().map(str::to_owned);
     let bytes = message.data.as_deref().filter(|_| data.is_none());
     let (bytes, size) = (Value::from(bytes), message.size());
     vec![
-        index.into(),
+        index.cast_signed().into(),
         message.occurred_at.into(),
         recorded_at.into(),
         message.position.map(u64::cast_signed).into(),
@@ -265,36 +146,4 @@ fn values(TrailRow { index, recorded_at, message, salt, digest, leaf }: TrailRow
         Value::Bytes(digest),
         Value::Bytes(leaf),
     ]
-}
-
-fn read(row: Stored) -> Result<TrailRow> {
-    let malformed = || damaged(format_args!("record {} of the trail is malformed", row.index));
-    let headers =
-        row.headers.as_deref().map(serde_json::from_str).transpose().map_err(|_| malformed())?;
-    let occurred_at = row.occurred_at.parse().map_err(|_| malformed())?;
-    let recorded_at = row.recorded_at.parse().map_err(|_| malformed())?;
-    let message = Message {
-        source: row.source,
-        id: row.id,
-        topic: row.topic,
-        position: row.position.map(i64::cast_unsigned),
-        r#type: row.r#type,
-        entity: row.entity,
-        actor: row.actor,
-        tenant: row.tenant,
-        correlation_id: row.correlation_id,
-        traceparent: row.traceparent,
-        occurred_at: Some(occurred_at),
-        headers: headers.unwrap_or_default(),
-        content_type: row.content_type,
-        data: row.data.map(String::into_bytes).or(row.bytes).map(Bytes::from),
-    };
-    Ok(TrailRow {
-        index: row.index,
-        recorded_at,
-        message,
-        salt: row.salt,
-        digest: row.digest,
-        leaf: row.leaf,
-    })
 }

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
-use super::leaf::{self, SALT_BYTES};
-use super::{CONSUMER, Trail};
-use crate::store::{Known, TrailRow};
+use super::writer::{Entry, Writer};
+use super::{CONSUMER, OWN, Trail, apart, leaf};
+use crate::store::{Known, Session};
 use crate::transport::{Capacity, Delivery, Destination, Outcome, Received, Unreadable};
-use crate::{Error, ErrorKind, Message, Result};
+use crate::{Message, Result};
 
 /// What became of a batch.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -25,6 +25,14 @@ pub struct Appended {
     pub unreadable: usize,
 }
 
+/// How an arriving message stands to what came before it.
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Verdict {
+    New,
+    Duplicate,
+    Conflict,
+}
+
 impl Trail {
     /// Appends a batch in one transaction, in order. When it returns, all of it is on disk.
     pub async fn append(&self, batch: impl IntoIterator<Item = Received>) -> Result<Appended> {
@@ -35,69 +43,51 @@ impl Trail {
                 Err(message) => unreadable.push(message),
             }
         }
-        let mut salts = vec![0; SALT_BYTES * messages.len()];
-        getrandom::fill(&mut salts).map_err(|error| {
-            Error::new(ErrorKind::Database, format_args!("no random salt: {error}"))
-        })?;
         // Hashed before the lock is taken, so that other appenders do not wait for it.
-        let salts = salts.chunks(SALT_BYTES);
-        let digests: Vec<_> = salts
-            .clone()
-            .zip(&messages)
-            .map(|(salt, message)| leaf::digest(salt, message))
-            .collect();
+        let mut entries = Entry::salt_all(messages)?;
 
-        // The lock gives the indexes without gaps. It is the unique constraint that has the last word on duplicates.
-        let mut session = self.database.begin().await?;
-        let size = session.lock_trail().await?;
-        let recorded_at =
-            Timestamp::from_microsecond(session.now_us().await?).map_err(Error::invalid)?;
-        let known = session.known(messages.iter().map(|message| &*message.id)).await?;
-        let known: HashMap<_, _> =
-            known.iter().map(|known| ((&*known.source, &*known.id), known)).collect();
-        let mut firsts = HashMap::<_, &Message>::with_capacity(messages.len());
-        let mut appended = Appended { unreadable: unreadable.len(), ..Appended::default() };
-        let mut is_new = Vec::with_capacity(messages.len());
-        for message in &messages {
-            let identity = (&*message.source, &*message.id);
-            let same = match (known.get(&identity), firsts.get(&identity)) {
-                (Some(known), _) => Some(is_known(message, known)),
-                (None, Some(first)) => Some(fingerprint(message) == fingerprint(first)),
-                (None, None) => firsts.insert(identity, message).map(|_| true),
-            };
-            is_new.push(same.is_none());
-            match same {
-                None => appended.stored += 1,
-                Some(true) => appended.duplicates += 1,
-                Some(false) => {
-                    appended.conflicts += 1;
-                    session.keep_conflict(message, &fingerprint(message)).await?;
-                }
+        let mut writer = Writer::begin(&self.database).await?;
+        let verdicts = judge(&mut writer.session, &entries).await?;
+        let count = |wanted| verdicts.iter().filter(|&&verdict| verdict == wanted).count();
+        let appended = Appended {
+            stored: count(Verdict::New),
+            duplicates: count(Verdict::Duplicate),
+            conflicts: count(Verdict::Conflict),
+            unreadable: unreadable.len(),
+        };
+        for (Entry { message, .. }, verdict) in entries.iter().zip(&verdicts) {
+            if *verdict == Verdict::Conflict {
+                apart::keep_conflict(&mut writer.session, message, &fingerprint(message)).await?;
             }
         }
-
-        let new = messages
-            .into_iter()
-            .zip(salts.zip(digests))
-            .zip(is_new)
-            .filter_map(|(new, is_new)| is_new.then_some(new));
-        let rows = new.zip(size..).map(|((mut message, (salt, digest)), index)| {
-            message.occurred_at.get_or_insert(recorded_at);
-            let leaf = leaf::hash(&message, recorded_at, &digest);
-            TrailRow {
-                index,
-                recorded_at,
-                message,
-                salt: Some(salt.to_vec()),
-                digest: digest.to_vec(),
-                leaf: leaf.to_vec(),
-            }
-        });
-        session.append(rows.collect()).await?;
-        session.keep_unreadable(CONSUMER, &unreadable).await?;
-        session.count_for(CONSUMER, appended.duplicates, 0).await?;
-        session.commit().await.map(|()| appended)
+        let mut verdicts = verdicts.iter();
+        entries.retain(|_| verdicts.next() == Some(&Verdict::New));
+        apart::append_new(&mut writer, entries).await?;
+        apart::keep_unreadable(&mut writer.session, unreadable).await?;
+        writer.session.count_for(CONSUMER, appended.duplicates, 0).await?;
+        writer.session.commit().await.map(|()| appended)
     }
+}
+
+/// A verdict for each entry. It is the unique constraint that has the last word on duplicates.
+async fn judge(session: &mut Session, entries: &[Entry]) -> Result<Vec<Verdict>> {
+    let known = session.known(entries.iter().map(|entry| &*entry.message.id)).await?;
+    let known: HashMap<_, _> =
+        known.iter().map(|known| ((&*known.source, &*known.id), known)).collect();
+    let mut firsts = HashMap::<_, &Message>::with_capacity(entries.len());
+    let verdicts = entries.iter().map(|Entry { message, .. }| {
+        let identity = (&*message.source, &*message.id);
+        let is_same = match (known.get(&identity), firsts.get(&identity)) {
+            (Some(known), _) => is_known(message, known),
+            (None, Some(first)) => fingerprint(message) == fingerprint(first),
+            (None, None) => {
+                firsts.insert(identity, message);
+                return Verdict::New;
+            }
+        };
+        if is_same { Verdict::Duplicate } else { Verdict::Conflict }
+    });
+    Ok(verdicts.collect())
 }
 
 /// The trail as a relay's destination, with no broker between them.
@@ -118,6 +108,15 @@ impl Destination for Trail {
 /// Cuts a message's time to the microseconds that are stored, or sets it aside.
 fn storable(message: Message) -> Received {
     let mut message = Unreadable::unless_storable(message)?;
+    if message.source == OWN {
+        let (reason, body) =
+            (format!("the source {OWN} is the trail's own"), serde_json::to_vec(&message));
+        return Err(Unreadable {
+            reason,
+            headers: Vec::new(),
+            body: body.unwrap_or_default().into(),
+        });
+    }
     message.occurred_at = message
         .occurred_at
         .and_then(|time| Timestamp::from_microsecond(time.as_microsecond()).ok());
@@ -125,6 +124,7 @@ fn storable(message: Message) -> Received {
 }
 
 /// The position does not count: a filtered destination sends none, and a restore may give another.
+/// Nor does the content of an erased record, which has no salt to compare it with.
 fn is_known(message: &Message, known: &Known) -> bool {
     (&message.topic, &message.r#type) == (&known.topic, &known.r#type)
         && message.occurred_at.is_none_or(|time| time == known.occurred_at.0)

@@ -97,12 +97,11 @@ impl Sink for Gate {
                 },
             }
         }
-        if !refused.is_empty() {
-            let mut session = self.database().begin().await?;
-            session.keep_events(CONSUMER, &self.name, false, &refused).await?;
-            session.commit().await?;
+        let count = refused.len();
+        if count > 0 {
+            self.trail.keep_refused(&self.name, refused).await?;
         }
-        self.append(admitted, refused.len()).await.map(|()| true)
+        self.append(admitted, count).await.map(|()| true)
     }
 
     async fn retry(&self, numbers: Vec<i64>) -> Result<bool> {

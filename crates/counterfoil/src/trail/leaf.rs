@@ -1,53 +1,75 @@
 //! The bytes that a record is hashed from. They are stored for ever, so this must not change;
-//! docs/trail.md describes them.
+//! docs/trail-formats.md describes them.
 
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
+use super::tree::{self, Hash};
 use crate::Message;
 
 const VERSION: u8 = 1;
 pub(super) const SALT_BYTES: usize = 16;
 
 /// The salted digest of all that an erasure removes.
-pub(super) fn digest(salt: &[u8], message: &Message) -> [u8; 32] {
+pub(super) fn digest(salt: &[u8], message: &Message) -> Hash {
     let mut hash = Sha256::new();
-    field(&mut hash, Some(salt));
-    let Message { entity, actor, tenant, correlation_id, traceparent, content_type, .. } = message;
-    for text in [entity, actor, tenant, correlation_id, traceparent, content_type] {
-        field(&mut hash, text.as_ref().map(String::as_bytes));
-    }
-    field(&mut hash, message.data.as_deref());
-    for (name, value) in &message.headers {
-        field(&mut hash, Some(name.as_bytes()));
-        field(&mut hash, Some(value.as_bytes()));
-    }
+    let put = &mut |bytes: &[u8]| hash.update(bytes);
+    field(put, Some(salt));
+    content(message).for_each(|bytes| field(put, bytes));
     hash.finalize().into()
+}
+
+/// All that an erasure removes, but for the salt.
+pub(super) fn content(message: &Message) -> impl Iterator<Item = Option<&[u8]>> {
+    let Message { entity, actor, tenant, correlation_id, traceparent, content_type, .. } = message;
+    let texts = [entity, actor, tenant, correlation_id, traceparent, content_type];
+    let headers = message.headers.iter().flat_map(|(name, value)| [name, value]);
+    (texts.into_iter().map(|text| text.as_ref().map(String::as_bytes)))
+        .chain([message.data.as_deref()])
+        .chain(headers.map(|text| Some(text.as_bytes())))
+}
+
+/// The leaf: all that an erasure leaves.
+pub(super) fn bytes(message: &Message, recorded_at: Timestamp, digest: &[u8]) -> Vec<u8> {
+    let mut leaf = Vec::with_capacity(256);
+    leaf.push(VERSION);
+    let put = &mut |bytes: &[u8]| leaf.extend_from_slice(bytes);
+    for text in [&message.source, &message.id, &message.topic] {
+        field(put, Some(text.as_bytes()));
+    }
+    number(put, message.position.map(u64::cast_signed));
+    field(put, Some(message.r#type.as_bytes()));
+    number(put, message.occurred_at.map(Timestamp::as_microsecond));
+    number(put, Some(recorded_at.as_microsecond()));
+    field(put, Some(digest));
+    leaf
 }
 
 /// The RFC 9162 leaf hash.
-pub(super) fn hash(message: &Message, recorded_at: Timestamp, digest: &[u8]) -> [u8; 32] {
-    let mut hash = Sha256::new();
-    hash.update([0, VERSION]);
-    for text in [&message.source, &message.id, &message.topic] {
-        field(&mut hash, Some(text.as_bytes()));
-    }
-    number(&mut hash, message.position.map(u64::cast_signed));
-    field(&mut hash, Some(message.r#type.as_bytes()));
-    number(&mut hash, message.occurred_at.map(Timestamp::as_microsecond));
-    number(&mut hash, Some(recorded_at.as_microsecond()));
-    field(&mut hash, Some(digest));
-    hash.finalize().into()
+pub(super) fn hash(message: &Message, recorded_at: Timestamp, digest: &[u8]) -> Hash {
+    tree::leaf_hash(&bytes(message, recorded_at, digest))
 }
 
-fn number(hash: &mut Sha256, number: Option<i64>) {
-    field(hash, number.map(i64::to_be_bytes).as_ref().map(|bytes| &bytes[..]));
+/// The source and the id that a leaf starts with.
+pub(super) fn identity(leaf: &[u8]) -> Option<(&str, &str)> {
+    let mut rest = leaf.strip_prefix(&[VERSION])?;
+    let mut text = || {
+        let (length, after) = rest.split_first_chunk()?;
+        let (text, after) = after.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+        rest = after;
+        str::from_utf8(text).ok()
+    };
+    Some((text()?, text()?))
+}
+
+fn number(put: &mut impl FnMut(&[u8]), number: Option<i64>) {
+    field(put, number.map(i64::to_be_bytes).as_ref().map(|bytes| &bytes[..]));
 }
 
 /// Four bytes of length and then the bytes. Null is a length of all ones.
-fn field(hash: &mut Sha256, bytes: Option<&[u8]>) {
-    hash.update(bytes.map_or(u32::MAX, |bytes| bytes.len() as u32).to_be_bytes());
-    hash.update(bytes.unwrap_or_default());
+fn field(put: &mut impl FnMut(&[u8]), bytes: Option<&[u8]>) {
+    put(&bytes.map_or(u32::MAX, |bytes| bytes.len() as u32).to_be_bytes());
+    put(bytes.unwrap_or_default());
 }
 
 #[cfg(test)]

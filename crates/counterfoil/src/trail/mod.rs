@@ -1,16 +1,42 @@
-//! The audit trail: an append-only table that holds each event once.
+//! The audit trail: an append-only table that holds each event once, and can prove it unaltered.
 
+mod apart;
 mod append;
+mod checkpoint;
 mod consumer;
+mod erase;
+mod export;
+mod key;
 mod leaf;
+mod nodes;
+mod proof;
 mod query;
+mod record;
+mod signer;
+mod status;
+mod tree;
+mod vault;
+mod verify;
+mod writer;
 
 pub use append::Appended;
+pub use checkpoint::Checkpoint;
 pub use consumer::Consumer;
-pub use query::{Export, Query, Record, Status};
+pub use erase::Erased;
+pub use export::Export;
+pub use key::{SigningKey, VerifierKey};
+pub use proof::{ConsistencyProof, InclusionProof};
+pub use query::Query;
+pub use record::{Change, Record};
+pub use signer::{CHECKPOINT_TOPIC, Signer};
+pub use status::Status;
+pub use verify::{Problem, Trust, Verification, verify_file};
 
-use crate::Database;
 use crate::inbox::TRAIL as CONSUMER;
+use crate::{Database, Error, ErrorKind, Result};
+
+/// The source and the topic of the records that the trail writes itself. No event may claim that source.
+const OWN: &str = "counterfoil.trail";
 
 /// The audit trail in a database, which may be an outbox's or one of its own.
 ///
@@ -40,4 +66,16 @@ impl Trail {
     pub fn new(database: &Database) -> Trail {
         Trail { database: database.clone() }
     }
+}
+
+fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Damaged, what)
+}
+
+fn random(length: usize) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; length];
+    getrandom::fill(&mut bytes).map_err(|error| {
+        Error::new(ErrorKind::Database, format_args!("the system gives no random bytes: {error}"))
+    })?;
+    Ok(bytes)
 }

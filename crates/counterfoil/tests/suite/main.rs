@@ -5,6 +5,7 @@
 mod support;
 
 mod adopt;
+mod audit;
 mod delivery;
 mod moves;
 mod schema;

@@ -138,9 +138,7 @@ impl From<FilterArgs> for Filter {
 
 impl Who {
     pub(super) fn request<'a>(&self) -> Request<'a> {
-        let login = || std::env::var("SUDO_USER").ok().or_else(|| whoami::username().ok());
-        let request =
-            Request::by(&self.by.clone().or_else(login).unwrap_or_else(|| "unknown".to_owned()));
+        let request = Request::by(&super::operator(self.by.as_ref()));
         request.reason(self.reason.as_deref().unwrap_or_default()).dry_run(self.dry_run)
     }
 

@@ -1,0 +1,46 @@
+//! `counterfoil trail export`.
+
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use counterfoil::trail::{Query, Trail};
+
+use super::{QueryArgs, signing};
+use crate::commands::verify::read_checkpoint;
+use crate::config::Config;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    query: QueryArgs,
+    /// Make a bundle: a checkpoint on the first line, and a proof with each record
+    #[arg(long)]
+    proofs: bool,
+    /// Bundle only the records under this checkpoint, with proofs that lead to it
+    #[arg(long, value_name = "FILE", requires = "proofs")]
+    checkpoint: Option<PathBuf>,
+}
+
+pub(super) async fn run(args: Args, config: &Config, trail: &Trail) -> Result<()> {
+    let query = Query::from(args.query);
+    let mut export = match &args.checkpoint {
+        Some(file) => trail.bundle(&query, &read_checkpoint(file)?).await?,
+        None if args.proofs => {
+            trail.bundle(&query, &signing::current(config, trail, None).await?).await?
+        }
+        None => trail.export(&query).await?,
+    };
+    let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout());
+    export.header().iter().try_for_each(|header| writeln!(out, "{header}"))?;
+    while let Some(records) = export.next().await? {
+        for record in records {
+            writeln!(out, "{}", serde_json::to_string(&record)?)?;
+        }
+    }
+    out.flush()?;
+    if args.proofs && !query.is_empty() {
+        eprintln!("This bundle is filtered, so it proves inclusion, not completeness.");
+    }
+    Ok(())
+}

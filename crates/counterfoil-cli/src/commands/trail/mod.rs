@@ -1,0 +1,110 @@
+//! `counterfoil trail`: its subcommands, and the filters that several share.
+
+mod erase;
+mod export;
+mod key;
+mod prove;
+mod search;
+pub(super) mod signing;
+
+use anyhow::Result;
+use counterfoil::trail::{Query, Trail};
+use jiff::Timestamp;
+pub(super) use search::table;
+
+use crate::config::Config;
+use crate::{output, time};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List records in the order in which things happened
+    Search(search::Args),
+    /// Write records as JSON Lines, in trail order
+    Export(export::Args),
+    /// Print a signed checkpoint of the whole trail, to keep outside the database
+    Checkpoint(signing::Args),
+    /// Prove that an event is in the trail, or that the trail has only grown
+    Prove(prove::Args),
+    /// Remove the content of records; they stay in the trail, and every proof still holds
+    Erase(erase::Args),
+    /// Print the key that verifies checkpoints, or make or rotate a signing key
+    Key(key::Args),
+    /// Make the tree's stored hashes again from the records
+    Rebuild,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct QueryArgs {
+    /// What it happened to, such as task/42
+    #[arg(long)]
+    entity: Option<String>,
+    /// Who did it
+    #[arg(long)]
+    actor: Option<String>,
+    /// What happened, such as task.approved
+    #[arg(long)]
+    r#type: Option<String>,
+    /// For whom it was done
+    #[arg(long)]
+    tenant: Option<String>,
+    /// The outbox that it came from
+    #[arg(long)]
+    source: Option<String>,
+    /// The request that it belongs to
+    #[arg(long, value_name = "ID")]
+    correlation_id: Option<String>,
+    /// The event's id
+    #[arg(long)]
+    id: Option<String>,
+    /// At or after: 2026-10-01 (UTC), 2026-10-01T09:30+02:00, or 7d for seven days ago
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
+    since: Option<Timestamp>,
+    /// Before this time
+    #[arg(long, value_name = "TIME", value_parser = time::moment)]
+    until: Option<Timestamp>,
+}
+
+impl From<QueryArgs> for Query {
+    fn from(
+        QueryArgs { entity, actor, r#type, tenant, source, correlation_id, id, since, until }: QueryArgs,
+    ) -> Query {
+        Query {
+            id,
+            source,
+            r#type,
+            entity,
+            actor,
+            tenant,
+            correlation_id,
+            since,
+            until,
+            newest_first: false,
+        }
+    }
+}
+
+pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result<()> {
+    if let Command::Key(args) = &command
+        && args.generates()
+    {
+        return key::generate(args, json).await;
+    }
+    let database = config.connect_trail().await?;
+    let trail = &Trail::new(&database);
+    let result = match command {
+        Command::Search(args) => search::run(args, trail, json).await,
+        Command::Export(args) => export::run(args, config, trail).await,
+        Command::Checkpoint(args) => signing::run(args, config, trail, json).await,
+        Command::Prove(args) => prove::run(args, config, trail, json).await,
+        Command::Erase(args) => erase::run(args, config, trail, json).await,
+        Command::Key(args) => key::run(args, config, trail, json).await,
+        Command::Rebuild => match trail.rebuild().await? {
+            size if json => output::json(&serde_json::json!({ "size": size })),
+            size => {
+                output::line(format_args!("Rebuilt the tree of {}.", output::count(size, "record")))
+            }
+        },
+    };
+    database.close().await;
+    result
+}

@@ -1,0 +1,84 @@
+//! `counterfoil trail prove`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use counterfoil::Paging;
+use counterfoil::trail::{Query, Trail};
+use serde_json::json;
+
+use super::signing;
+use crate::commands::verify::read_checkpoint;
+use crate::config::{Config, wrong};
+use crate::output;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("subject").required(true))]
+pub(crate) struct Args {
+    /// The id of the event to prove
+    #[arg(group = "subject")]
+    id: Option<String>,
+    /// Its source, if several have that id
+    #[arg(long, requires = "id")]
+    source: Option<String>,
+    /// Prove the record at this index
+    #[arg(long, group = "subject")]
+    index: Option<u64>,
+    /// Prove that the trail has only grown since this checkpoint
+    #[arg(long, value_name = "FILE", group = "subject")]
+    from: Option<PathBuf>,
+    /// The checkpoint that the proof leads to [default: one of the whole trail]
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
+}
+
+pub(super) async fn run(args: Args, config: &Config, trail: &Trail, json: bool) -> Result<()> {
+    let checkpoint = async |index| match &args.checkpoint {
+        Some(file) => read_checkpoint(file),
+        None => signing::current(config, trail, index).await,
+    };
+    let (proof, mut fields) = if let Some(file) = &args.from {
+        let old = read_checkpoint(file)?;
+        let new = checkpoint(None).await?;
+        if args.checkpoint.is_some() && new.size() < old.size() {
+            return Err(wrong("--from must be the older of the two checkpoints"));
+        }
+        let proof = trail.prove_consistency(&old, &new).await?;
+        (proof.to_string(), json!({ "old_size": proof.old_size, "checkpoint": new }))
+    } else {
+        let index = match args.index {
+            Some(index) => trail.record(index).await?.index,
+            None => {
+                find(
+                    trail,
+                    Query { id: args.id.clone(), source: args.source.clone(), ..Query::default() },
+                )
+                .await?
+            }
+        };
+        let proof = trail.prove(index, &checkpoint(Some(index)).await?).await?;
+        (proof.to_string(), json!({ "index": index, "checkpoint": proof.checkpoint }))
+    };
+    if !json {
+        return output::line(proof.trim_end());
+    }
+    fields["proof"] = proof.into();
+    output::json(&fields)
+}
+
+/// The index of the one record with the query's id.
+pub(super) async fn find(trail: &Trail, query: Query) -> Result<u64> {
+    let page = trail.search(&query, &Paging::default()).await?;
+    let id = query.id.unwrap_or_default();
+    match &page.items[..] {
+        [] => bail!("the trail has no event {id}"),
+        [record] if page.next.is_none() => Ok(record.index),
+        records => {
+            let sources: Vec<_> = records.iter().map(|record| &*record.event.source).collect();
+            Err(wrong(format_args!(
+                "several sources have an event {id}; choose with --source among {}",
+                sources.join(", ")
+            )))
+        }
+    }
+}

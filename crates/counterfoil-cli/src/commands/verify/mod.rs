@@ -1,0 +1,154 @@
+//! `counterfoil verify`.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use counterfoil::trail::{
+    Checkpoint, SigningKey, Trail, Trust, Verification, VerifierKey, verify_file,
+};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+
+use crate::Global;
+use crate::config::{Config, wrong};
+use crate::output::{self, count, printable};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// An export, a bundle or a proof to check offline, or - for standard input [default: the trail in the database]
+    file: Option<PathBuf>,
+    /// A checkpoint that was kept outside the database, or a witness's file of them; may be repeated
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Vec<PathBuf>,
+    /// A verifier key, or a file with one; may be repeated [default for the database: the signing key's]
+    #[arg(long)]
+    key: Vec<String>,
+}
+
+/// All that the command found.
+#[derive(Serialize)]
+struct Report {
+    /// Every check passed.
+    ok: bool,
+    #[serde(flatten)]
+    integrity: Verification,
+    /// The size of the signer's own last checkpoint, if the trail was compared with it.
+    signer_checkpoint: Option<u64>,
+}
+
+pub(super) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
+    let mut trust = Trust::default();
+    for file in &args.checkpoint {
+        trust.checkpoints.extend(read_checkpoints(file)?);
+    }
+    for key in &args.key {
+        trust.keys.extend(read_keys(key).context("--key")?);
+    }
+    let bar = ProgressBar::no_length()
+        .with_style(ProgressStyle::with_template("{bar:40} {percent}%, {eta} left")?);
+    let report = match &args.file {
+        Some(file) => offline(file, &trust, &bar),
+        None => live(&Config::load(global)?, trust, &bar).await,
+    };
+    bar.finish_and_clear();
+    let report = report?;
+    output::verdict(if global.json { output::json(&report) } else { print(&report) }, report.ok)
+}
+
+fn offline(path: &Path, trust: &Trust, bar: &ProgressBar) -> Result<Report> {
+    let integrity = if path == Path::new("-") {
+        verify_file(std::io::stdin().lock(), trust)?
+    } else {
+        let file = File::open(path).map_err(|error| unreadable(path, &error))?;
+        bar.set_length(file.metadata()?.len());
+        verify_file(BufReader::with_capacity(1 << 16, bar.wrap_read(file)), trust)?
+    };
+    Ok(Report { ok: integrity.intact, integrity, signer_checkpoint: None })
+}
+
+async fn live(config: &Config, mut trust: Trust, bar: &ProgressBar) -> Result<Report> {
+    let database = config.connect_trail().await?;
+    let trail = Trail::new(&database);
+    // The signer's files are outside the database too. An auditor may not be allowed to read them.
+    let signer = config.keeping.signer(&trail);
+    if trust.keys.is_empty() {
+        trust.keys = signer.verifier_keys().await.unwrap_or_default();
+    }
+    let kept = signer.kept().await.ok().flatten().filter(|kept| kept.verify(&trust.keys).is_ok());
+    let signer_checkpoint = kept.as_ref().map(Checkpoint::size);
+    trust.checkpoints.extend(kept);
+    let progress = |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    };
+    let integrity = trail.verify(&trust, progress).await?;
+    database.close().await;
+    Ok(Report { ok: integrity.intact, integrity, signer_checkpoint })
+}
+
+fn print(Report { integrity, signer_checkpoint, .. }: &Report) -> Result<()> {
+    let Verification { records, erased, signed, problems, problem_count, unchecked, .. } =
+        integrity;
+    let mut lines = vec![match (&integrity.proved, integrity.first_bad) {
+        (Some(proved), _) => format!("Proved: {proved}."),
+        _ if integrity.intact => format!(
+            "Unaltered: {} hashed again, {signed} under a signed checkpoint, {erased} erased.",
+            count(*records, "record")
+        ),
+        (None, Some(index)) => format!("FAILED: the first bad record is {index}."),
+        (None, None) => "FAILED".to_owned(),
+    }];
+    lines.extend(problems.iter().map(|problem| format!("  {}", problem.message)));
+    let untold = problem_count - problems.len() as u64;
+    lines.extend((untold > 0).then(|| format!("  and {untold} more")));
+    lines.extend(signer_checkpoint.map(|size| {
+        format!(
+            "Compared with the checkpoint of {} that is kept beside the signing key.",
+            count(size, "record")
+        )
+    }));
+    lines.extend(unchecked.iter().map(|what| format!("Not checked: {what}.")));
+    lines.iter().try_for_each(|line| output::line(printable(line)))
+}
+
+fn unreadable(path: &Path, error: &std::io::Error) -> anyhow::Error {
+    wrong(format_args!("cannot read {}: {error}", path.display()))
+}
+
+/// A note, or lines of JSON that each hold one: what `--json` prints, or what a witness was sent.
+fn read_checkpoints(path: &Path) -> Result<Vec<Checkpoint>> {
+    let text = std::fs::read_to_string(path).map_err(|error| unreadable(path, &error))?;
+    let notes = if text.trim_start().starts_with('{') {
+        let lines =
+            text.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+        let note = |line: serde_json::Value| match line["type"].as_str() {
+            Some("counterfoil.checkpoint") => line["data"]["note"].as_str().map(str::to_owned),
+            _ => line["note"].as_str().map(str::to_owned),
+        };
+        lines.filter_map(note).collect()
+    } else {
+        vec![text]
+    };
+    if notes.is_empty() {
+        return Err(wrong(format_args!("{} holds no checkpoint", path.display())));
+    }
+    notes.iter().map(|note| note.parse().with_context(|| path.display().to_string())).collect()
+}
+
+/// The latest checkpoint in a file.
+pub(super) fn read_checkpoint(path: &Path) -> Result<Checkpoint> {
+    read_checkpoints(path)?.into_iter().max_by_key(Checkpoint::size).context("no checkpoint")
+}
+
+fn read_keys(argument: &str) -> Result<Vec<VerifierKey>> {
+    let text = std::fs::read_to_string(argument).unwrap_or_else(|_| argument.to_owned());
+    if text.contains(SigningKey::PREFIX) {
+        return Ok(text.parse::<SigningKey>()?.verifier_keys());
+    }
+    // An empty key, as from a variable that is not set, must not turn the check off.
+    let words = text.split_whitespace().chain(text.trim().is_empty().then_some(""));
+    Ok(words.map(str::parse).collect::<Result<_, _>>()?)
+}

@@ -1,0 +1,80 @@
+//! The trail's health.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Trail, checkpoint, nodes};
+use crate::{ErrorKind, Result, inbox};
+
+/// The size and health of a trail.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// What needs an operator, in words. Empty when it is healthy.
+    pub problems: Vec<String>,
+    /// The records.
+    pub size: u64,
+    /// The events that arrived again and were not stored again.
+    pub duplicates: u64,
+    /// How often a message could not be stored, ever.
+    pub failures: u64,
+    /// The events that came with the identity of a stored one and other content.
+    pub conflicts: u64,
+    /// The messages that are kept apart because they are not events, or not from an allowed source.
+    pub bad_messages: u64,
+    /// The records that the latest checkpoint covers, if there is one.
+    pub signed: Option<u64>,
+    /// When that checkpoint was signed.
+    pub signed_at: Option<Timestamp>,
+}
+
+impl Trail {
+    /// The trail's size, how much of it is signed, and what it has kept apart.
+    pub async fn status(&self) -> Result<Status> {
+        let mut session = self.database.session().await?;
+        let stored = session.bookmark(checkpoint::BOOKMARK).await?;
+        let checkpoint = stored.as_ref().map(|(_, note)| checkpoint::stored(note)).transpose();
+        let fits = async {
+            let tree = nodes::head(&mut session).await?;
+            match &checkpoint {
+                Ok(Some(checkpoint)) => {
+                    nodes::require_prefix(&mut session, checkpoint, &tree).await
+                }
+                Ok(None) => Ok(()),
+                Err(error) => Err(super::damaged(error)),
+            }
+        };
+        let damage = match fits.await {
+            Err(error) if error.kind() == ErrorKind::Damaged => Some(error.to_string()),
+            other => other.map(|()| None)?,
+        };
+        let (size, conflicts) = (session.trail_size().await?, session.count_conflicts().await?);
+        let inbox = inbox::Status::of_trail(&mut session).await?;
+        let bad_messages = inbox.failed + inbox.pending;
+        let problems = [
+            (
+                conflicts.unsigned_abs(),
+                "events came with the source and id of another; they are in the table of conflicts",
+            ),
+            (
+                bad_messages,
+                "messages could not be stored as events; see `counterfoil inbox list --trail`",
+            ),
+        ];
+        Ok(Status {
+            problems: problems
+                .iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, what)| format!("{count} {what}"))
+                .chain(damage)
+                .collect(),
+            signed: checkpoint.ok().flatten().map(|checkpoint| checkpoint.size()),
+            signed_at: stored.and_then(|(at_us, _)| Timestamp::from_microsecond(at_us).ok()),
+            size: size.unsigned_abs(),
+            duplicates: inbox.duplicates,
+            failures: inbox.failures,
+            conflicts: conflicts.unsigned_abs(),
+            bad_messages,
+        })
+    }
+}

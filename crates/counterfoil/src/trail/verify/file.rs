@@ -1,0 +1,186 @@
+//! Checking a file offline: an export, a bundle or a proof.
+
+use std::io::{BufRead, Read};
+
+use super::{Checker, Trust, Verification};
+use crate::trail::export::Header;
+use crate::trail::{Checkpoint, ConsistencyProof, InclusionProof, Record, leaf, proof, tree};
+use crate::{Error, Result};
+
+/// Well above a record with the largest payload that a broker carries.
+const MAX_LINE: u64 = 256 << 20;
+const MAX_PROOF: u64 = 1 << 20;
+
+/// Checks an export, a bundle, or a proof of inclusion or consistency. It needs no database.
+///
+/// It reads a line at a time, and blocks. What is wrong with the file's content is in the result.
+///
+/// # Errors
+///
+/// [`ErrorKind::Invalid`](crate::ErrorKind::Invalid) if it cannot be read.
+pub fn verify_file(mut file: impl BufRead, trust: &Trust) -> Result<Verification> {
+    let mut line = Vec::new();
+    read_line(&mut file, &mut line)?;
+    if line.starts_with("\u{feff}".as_bytes()) {
+        line.drain(..'\u{feff}'.len_utf8());
+    }
+    let mut checker = Checker::default();
+    let is_inclusion = line.starts_with(proof::INCLUSION.as_bytes());
+    if is_inclusion || line.starts_with(proof::CONSISTENCY.as_bytes()) {
+        file.take(MAX_PROOF).read_to_end(&mut line).map_err(unreadable)?;
+        let text = String::from_utf8_lossy(&line);
+        let proved = if is_inclusion {
+            checker.inclusion(&text, trust)
+        } else {
+            checker.consistency(&text, trust)
+        };
+        let proved = proved.map_err(|error| checker.problem(None, error)).ok();
+        checker.report.proved = proved.filter(|_| checker.report.problem_count == 0);
+        return Ok(checker.finish());
+    }
+
+    let header = serde_json::from_slice::<Header>(&line).ok().filter(|header| header.bundle == 1);
+    let bundled = header.as_ref().and_then(|header| {
+        header.checkpoint.parse::<Checkpoint>().map_err(|error| checker.problem(None, error)).ok()
+    });
+    let is_filtered =
+        bundled.is_some() && header.as_ref().is_some_and(|header| header.filter.is_some());
+    let mut is_signed = false;
+    match &bundled {
+        Some(bundled) if is_filtered => is_signed = checker.only_checkpoint(bundled, trust),
+        Some(bundled) => {
+            let is_signed = checker.is_signed(bundled, &trust.keys);
+            checker.expect(trust, [(bundled.clone(), is_signed)]);
+        }
+        None => checker.expect(trust, []),
+    }
+    if header.is_some() {
+        line.clear();
+    }
+    for number in 1u64.. {
+        if !line.trim_ascii().is_empty() {
+            match Record::from_line(&line) {
+                Ok(record) => checker.line(&record, bundled.as_ref(), is_filtered),
+                Err(why) if is_filtered => {
+                    checker.problem(None, format_args!("line {number} is malformed: {why}"))
+                }
+                Err(why) => checker
+                    .flaw(checker.next, format_args!("is malformed, on line {number}: {why}")),
+            }
+        }
+        if read_line(&mut file, &mut line)? == 0 {
+            break;
+        }
+    }
+
+    if is_filtered {
+        checker.unchecked("whether other records match the filter: a filtered bundle proves inclusion, not completeness");
+        checker.report.signed =
+            if is_signed && checker.report.problem_count == 0 { checker.report.records } else { 0 };
+        return Ok(checker.finish());
+    }
+    if trust.checkpoints.is_empty() {
+        checker.unchecked(match bundled {
+            Some(_) => "whether the trail has newer records than the bundle's own checkpoint, because no other was given",
+            None => "whether records were cut from the end, or rewritten together with their hashes, because no checkpoint was given",
+        });
+    }
+    if bundled.is_none()
+        && checker.next > checker.report.records
+        && checker.report.erased + checker.report.records > 0
+    {
+        checker.unchecked("whether the gaps come from a filter; a filtered export can be verified only if it is made with --proofs");
+    }
+    Ok(checker.finish_whole())
+}
+
+fn read_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> Result<usize> {
+    line.clear();
+    file.take(MAX_LINE).read_until(b'\n', line).map_err(unreadable)
+}
+
+fn unreadable(error: std::io::Error) -> Error {
+    Error::invalid(format_args!("cannot read the file: {error}"))
+}
+
+impl Checker {
+    fn line(&mut self, record: &Record, bundled: Option<&Checkpoint>, may_skip: bool) {
+        let index = record.index;
+        if may_skip {
+            self.next = self.next.max(index);
+        }
+        let leaf = self.record(record);
+        self.nodes.clear();
+        if let (Some(leaf), Some(bundled)) = (leaf, bundled)
+            && !record
+                .proof
+                .as_ref()
+                .is_some_and(|proof| tree::includes(index, leaf, proof, bundled.head()))
+        {
+            self.problem(
+                Some(index),
+                format_args!("record {index} has no proof that leads to the bundle's checkpoint"),
+            );
+        }
+    }
+
+    /// For a file that holds too little of the tree to compare it with any checkpoint but its own.
+    fn only_checkpoint(&mut self, own: &Checkpoint, trust: &Trust) -> bool {
+        for given in trust.checkpoints.iter().filter(|given| given.size() == own.size()) {
+            if given.root() != own.root() {
+                self.problem(None, format_args!("the file's checkpoint and the given one differ, though both cover {} records", own.size()));
+            }
+        }
+        if !trust.checkpoints.is_empty()
+            && trust.checkpoints.iter().all(|given| given.size() != own.size())
+        {
+            self.unchecked(format!(
+                "whether the file's checkpoint of {} records agrees with the given one; `counterfoil trail prove --from` shows that",
+                own.size()
+            ));
+        }
+        self.signature(own, trust)
+    }
+
+    fn signature(&mut self, checkpoint: &Checkpoint, trust: &Trust) -> bool {
+        if trust.keys.is_empty() {
+            self.unchecked("who signed the file's checkpoint, because no verifier key was given; anyone can make such a file");
+        }
+        self.is_signed(checkpoint, &trust.keys)
+    }
+
+    fn inclusion(&mut self, text: &str, trust: &Trust) -> Result<String> {
+        let proof: InclusionProof = text.parse()?;
+        self.only_checkpoint(&proof.checkpoint, trust);
+        proof.check()?;
+        self.unchecked("the event's content, of which a proof holds only the digest; a bundle holds the content");
+        let (source, id) = leaf::identity(&proof.leaf)
+            .ok_or_else(|| Error::invalid("the proof is not of a record of a trail"))?;
+        let InclusionProof { index, checkpoint, .. } = &proof;
+        Ok(format!(
+            "event {id} from {source} is record {index} of the {} in {}",
+            checkpoint.size(),
+            checkpoint.origin()
+        ))
+    }
+
+    fn consistency(&mut self, text: &str, trust: &Trust) -> Result<String> {
+        let proof: ConsistencyProof = text.parse()?;
+        let old =
+            trust.checkpoints.iter().find(|old| old.size() == proof.old_size).ok_or_else(|| {
+                Error::invalid(format_args!(
+                    "the proof starts from a checkpoint of {} records, which was not given",
+                    proof.old_size
+                ))
+            })?;
+        self.is_signed(old, &trust.keys);
+        self.signature(&proof.checkpoint, trust);
+        proof.check(old)?;
+        Ok(format!(
+            "{} grew from {} to {} records, and none of the earlier ones changed",
+            old.origin(),
+            old.size(),
+            proof.checkpoint.size()
+        ))
+    }
+}
