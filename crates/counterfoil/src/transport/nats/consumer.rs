@@ -40,6 +40,8 @@ pub(super) struct Consumer {
     pulling: Option<Pull>,
     max_bytes: usize,
     replay: Option<Replay>,
+    /// The number of the last delivery that a rewind covered, or that came here after it.
+    delivered: u64,
 }
 
 #[derive(Default)]
@@ -105,8 +107,18 @@ impl Consumer {
             )));
         }
         let (inbox, pattern) = (connection.inbox().await?, pattern.to_owned());
-        let (pulling, max_bytes, replay) = (None, BATCH_BYTES, None);
-        Ok(Consumer { connection, pattern, stream, path, inbox, pulling, max_bytes, replay })
+        let (pulling, max_bytes, replay, delivered) = (None, BATCH_BYTES, None, 0);
+        Ok(Consumer {
+            connection,
+            pattern,
+            stream,
+            path,
+            inbox,
+            pulling,
+            max_bytes,
+            replay,
+            delivered,
+        })
     }
 
     /// Fails if the subject's messages no longer all go to this consumer's stream.
@@ -117,11 +129,19 @@ impl Consumer {
         Err(Failure::Refused(format!("{} has moved to another stream", self.pattern)))
     }
 
-    pub(super) async fn next(&mut self) -> Result<Batch, Failure> {
-        match self.replay {
-            Some(_) => self.read_again().await,
-            None => self.pull().await,
+    /// A reader that should be `alone` goes back for whatever another has taken: a replaced
+    /// reader may wake and pull once more.
+    pub(super) async fn next(&mut self, alone: bool) -> Result<Batch, Failure> {
+        if self.replay.is_none() {
+            let batch = self.pull().await?;
+            let mut numbered = batch.iter().zip(self.delivered + 1..);
+            if !alone || numbered.all(|((_, ack), number)| delivery_number(ack) == Some(number)) {
+                self.delivered += batch.len() as u64;
+                return Ok(batch);
+            }
+            self.rewind().await?;
         }
+        self.read_again().await
     }
 
     async fn pull(&mut self) -> Result<Batch, Failure> {
@@ -232,6 +252,7 @@ impl Consumer {
             self.pull().await?;
         }
         let Info { delivered, ack_floor, num_ack_pending, .. } = self.info().await?;
+        self.delivered = delivered.consumer_seq;
         self.replay = (num_ack_pending > 0).then_some(Replay {
             sequences: ack_floor.stream_seq + 1..=delivered.stream_seq,
             last_delivery: delivered.consumer_seq,
@@ -274,6 +295,12 @@ fn unfit(config: &Value, pattern: &str) -> Option<String> {
         (config["headers_only"] != true, "to deliver bodies"),
     ];
     needs.into_iter().find(|(met, _)| !met).map(|(_, setting)| setting.to_owned())
+}
+
+/// It is in the subject that acknowledges the delivery, which has a short and a long form.
+fn delivery_number(ack: &str) -> Option<u64> {
+    let place = if ack.split('.').count() == 9 { 6 } else { 8 };
+    ack.split('.').nth(place)?.parse().ok()
 }
 
 fn decode(message: Message) -> Received {

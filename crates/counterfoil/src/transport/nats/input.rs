@@ -41,6 +41,8 @@ pub struct NatsInput {
     /// A failure may have left messages handed out to nobody. One of them may be its cause:
     /// the client drops its connection over headers that it cannot parse, and a replay reads them.
     must_rewind: bool,
+    /// Its reader has rewound it, and so counts on being the only one.
+    alone: bool,
 }
 
 impl NatsInput {
@@ -72,6 +74,7 @@ impl NatsInput {
             checked: Instant::now(),
             acks: Some(Vec::new()),
             must_rewind: false,
+            alone: false,
         })
     }
 
@@ -94,7 +97,8 @@ impl NatsInput {
         if self.must_rewind {
             self.try_rewind().await?;
         }
-        let (messages, acks) = self.consumer().await?.next().await?.into_iter().unzip();
+        let alone = self.alone;
+        let (messages, acks) = self.consumer().await?.next(alone).await?.into_iter().unzip();
         self.acks = Some(acks);
         Ok(messages)
     }
@@ -131,6 +135,7 @@ impl Input for NatsInput {
     }
 
     async fn rewind(&mut self) -> Result<()> {
+        self.alone = true;
         self.acks = Some(Vec::new());
         self.try_rewind().await.map_err(|failure| self.fail(failure))
     }
