@@ -89,7 +89,7 @@ impl<I: Input> Consumer<I> {
             Runner::new(&self.database, &self.name, self.settings.clone(), self.handler.clone());
         let ended = tokio::select! {
             ended = reading::run(&runner, &mut self.input, stop, until_idle) => ended,
-            never = runner.heartbeat() => match never {},
+            never = Box::pin(runner.heartbeat()) => match never {},
         };
         // If this fails, the lease runs out within seconds.
         let _ = tokio::time::timeout(Duration::from_secs(1), runner.lease.release()).await;

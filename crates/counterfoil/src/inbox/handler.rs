@@ -1,6 +1,5 @@
 //! What a consumer calls for each event.
 
-use futures_util::future::BoxFuture;
 use sqlx::Transaction;
 
 use super::Driver;
@@ -25,42 +24,39 @@ pub trait Handler<DB: Driver>: Send + Sync + 'static {
     ) -> impl Future<Output = Result<(), HandlerError>> + Send;
 }
 
-impl<DB: Driver, F> Handler<DB> for F
+impl<DB: Driver, F, E: Into<HandlerError>> Handler<DB> for F
 where
-    F: for<'a, 'c> Call<'a, 'c, DB> + Send + Sync + 'static,
+    F: for<'a, 'c> Call<&'a mut Transaction<'c, DB>, &'a Message, Error = E>,
 {
     async fn handle(
         &self,
         transaction: &mut Transaction<'_, DB>,
         message: &Message,
     ) -> Result<(), HandlerError> {
-        self.call(transaction, message).await
+        self.call(transaction, message).await.map_err(Into::into)
     }
 }
 
 /// An async function whose future is `Send`, which `AsyncFn` cannot ask for.
-/// The last parameter tells the compiler that `'c` outlives `'a`.
-pub trait Call<'a, 'c, DB: Driver, Outlives = &'a &'c ()> {
+pub trait Call<T, M>: Send + Sync + 'static {
+    /// What it fails with.
+    type Error;
+    /// What it returns.
+    type Future: Future<Output = Result<(), Self::Error>> + Send;
+
     /// Calls it.
-    fn call(
-        &self,
-        transaction: &'a mut Transaction<'c, DB>,
-        message: &'a Message,
-    ) -> BoxFuture<'a, Result<(), HandlerError>>;
+    fn call(&self, transaction: T, message: M) -> Self::Future;
 }
 
-impl<'a, 'c, DB: Driver, F, Fut, E> Call<'a, 'c, DB> for F
+impl<T, M, F, Fut, E> Call<T, M> for F
 where
-    F: Fn(&'a mut Transaction<'c, DB>, &'a Message) -> Fut,
-    Fut: Future<Output = Result<(), E>> + Send + 'a,
-    E: Into<HandlerError>,
+    F: Fn(T, M) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<(), E>> + Send,
 {
-    fn call(
-        &self,
-        transaction: &'a mut Transaction<'c, DB>,
-        message: &'a Message,
-    ) -> BoxFuture<'a, Result<(), HandlerError>> {
-        let handling = self(transaction, message);
-        Box::pin(async move { handling.await.map_err(Into::into) })
+    type Error = E;
+    type Future = Fut;
+
+    fn call(&self, transaction: T, message: M) -> Fut {
+        self(transaction, message)
     }
 }

@@ -64,7 +64,9 @@ pub(crate) async fn run<S: Sink>(
     };
     let mut work = pin!(async {
         let retrying = retry(sink, &stopping, Trouble::new(format!("retry the events of {name}")));
-        tokio::try_join!(reader.read(Trouble::new(format!("read for {name}"))), retrying).map(drop)
+        let reading = reader.read(Trouble::new(format!("read for {name}")));
+        // Boxed here and below: nested in place, a debug build's futures overflow a thread's stack.
+        tokio::try_join!(Box::pin(reading), Box::pin(retrying)).map(drop)
     });
     tokio::select! {
         biased;
@@ -115,15 +117,16 @@ impl<S: Sink, I: Input> Reader<'_, S, I> {
 
     async fn step(&mut self) -> Result<()> {
         // A cancelled receive may go on at the broker, and take messages from under the next reader.
+        let (stopping, receiving) = (self.stopping, Box::pin(self.receive()));
         let batch = match S::ORDERED {
-            true => Some(self.receive().await),
-            false => self.stopping.run_until_cancelled(self.receive()).await,
+            true => Some(receiving.await),
+            false => stopping.run_until_cancelled(receiving).await,
         };
         let Some(batch) = batch.transpose()?.filter(|batch| !batch.is_empty()) else {
             return Ok(());
         };
         loop {
-            let stored = self.sink.store(&batch).await;
+            let stored = Box::pin(self.sink.store(&batch)).await;
             match self.storing.absorb(stored).await? {
                 // If this fails the batch comes again, as duplicates.
                 Some(true) => return self.input.acknowledge().await,

@@ -127,7 +127,7 @@ impl Runner {
         let (mut chains, mut tasks) = (chains.into_iter(), JoinSet::new());
         loop {
             for (events, blocked) in chains.by_ref().take(self.settings.concurrency - tasks.len()) {
-                tasks.spawn(self.clone().apply_chain(events, blocked));
+                tasks.spawn(Box::pin(self.clone().apply_chain(events, blocked)));
             }
             let Some(ended) = tasks.join_next().await else { return Ok(left) };
             let Leftovers { duplicates, kept } = joined(ended)??;
@@ -208,7 +208,7 @@ impl Sink for Arc<Runner> {
         let at_once = self.settings.concurrency.div_ceil(2);
         let runner = self.clone();
         let retries = stream::iter(numbers).map(move |number| {
-            let mut task = JoinSet::from_iter([runner.clone().retry_one(number)]);
+            let mut task = JoinSet::from_iter([Box::pin(runner.clone().retry_one(number))]);
             async move { task.join_next().await.map_or(Ok(()), |ended| joined(ended)?) }
         });
         retries.buffer_unordered(at_once).try_collect::<()>().await.map(|()| true)

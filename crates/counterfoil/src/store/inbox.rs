@@ -161,7 +161,8 @@ impl Session {
         self.keep(consumer, "", rows.collect()).await
     }
 
-    /// Keeps events in this order, each once. Unless they are `ordered`, none waits for another.
+    /// Keeps events in this order, each once. Unless they are `ordered`, none waits for another,
+    /// and one with other content is no copy: the trail must get to see the conflict.
     pub(crate) async fn keep_events(
         &mut self,
         consumer: &str,
@@ -170,8 +171,12 @@ impl Session {
         events: &[(Message, Standing)],
     ) -> Result<()> {
         let rows = events.iter().map(|(message, standing)| {
-            let fingerprint = fingerprint_of(message);
-            let chain = if ordered { chain_of(message) } else { fingerprint };
+            let [fingerprint, chain] = if ordered {
+                [fingerprint_of(message), chain_of(message)]
+            } else {
+                let whole = serde_json::to_vec(message).unwrap_or_default();
+                [key([&b"whole"[..], input.as_bytes(), &whole]); 2]
+            };
             let (event, body) = (Some(message), message.data.as_deref());
             (Content { fingerprint, chain, event, headers: None, body }, standing.clone())
         });
@@ -257,7 +262,8 @@ impl Session {
         );
         let kept = self.column::<Vec<u8>>(kept).await?;
         let blocked = sql!(
-            "SELECT DISTINCT chain FROM counterfoil.inbox WHERE chain IN ? AND consumer = ? AND state <> 'discarded'",
+            "SELECT chain FROM counterfoil.inbox
+             WHERE chain IN ? AND consumer = ? AND state <> 'held' AND state <> 'discarded'",
             keys(chain_of),
             consumer,
         );

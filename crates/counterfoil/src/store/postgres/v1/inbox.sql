@@ -65,7 +65,7 @@ CREATE TABLE counterfoil.inbox (
   number      bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
   consumer    text COLLATE "C" NOT NULL,
   input       text COLLATE "C" NOT NULL, -- which of the trail's inputs took it, or ''
-  fingerprint bytea NOT NULL, -- of an event's identity, or of all of any other message
+  fingerprint bytea NOT NULL, -- of a consumer's event's identity, or of all of any other message
   chain       bytea NOT NULL, -- of its source and entity, or else the fingerprint
   state       text NOT NULL,
   attempts    bigint NOT NULL,
@@ -83,5 +83,6 @@ CREATE TABLE counterfoil.inbox (
   UNIQUE (fingerprint, consumer)
 );
 CREATE INDEX inbox_by_chain ON counterfoil.inbox (chain, consumer, number) WHERE state <> 'discarded';
+CREATE INDEX inbox_heads ON counterfoil.inbox (chain, consumer) WHERE state <> 'held' AND state <> 'discarded';
 CREATE INDEX inbox_by_state ON counterfoil.inbox (state, consumer);
 CREATE INDEX inbox_due ON counterfoil.inbox (consumer, input, due_us) WHERE due_us IS NOT NULL;

@@ -66,5 +66,6 @@ CREATE TABLE counterfoil_inbox (
   UNIQUE (fingerprint, consumer)
 );
 CREATE INDEX counterfoil_inbox_by_chain ON counterfoil_inbox (chain, consumer, number) WHERE state <> 'discarded';
+CREATE INDEX counterfoil_inbox_heads ON counterfoil_inbox (chain, consumer) WHERE state <> 'held' AND state <> 'discarded';
 CREATE INDEX counterfoil_inbox_by_state ON counterfoil_inbox (state, consumer);
 CREATE INDEX counterfoil_inbox_due ON counterfoil_inbox (consumer, input, due_us) WHERE due_us IS NOT NULL;
