@@ -3,6 +3,7 @@
 mod config;
 mod drill;
 mod hook;
+mod inbox;
 mod outbox;
 mod owners;
 mod reading;

@@ -7,6 +7,8 @@ mod support;
 mod adopt;
 mod audit;
 mod delivery;
+#[cfg(all(feature = "nats", feature = "redis"))]
+mod inbox;
 mod moves;
 mod schema;
 mod sealing;
