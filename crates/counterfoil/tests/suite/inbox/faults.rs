@@ -8,7 +8,7 @@ use counterfoil_testkit::{Postgres, Proxy, eventually};
 use jiff::{Timestamp, ToSpan};
 
 use super::fixture::{Act, Bus, Service, on_both_brokers};
-use crate::support::{Site, event};
+use crate::support::{App, Site, event};
 
 on_both_stores!(
     copies_have_one_effect_for_each_consumer_and_are_all_acknowledged,
@@ -122,10 +122,12 @@ async fn what_a_replaced_reader_takes_is_not_passed_over() {
 async fn a_database_outage_spends_no_attempt() {
     let postgres = Postgres::shared().await;
     let proxy = Proxy::start(postgres.port()).await.unwrap();
-    let site = Site::at(&proxy.url(&postgres.create_database().await.unwrap())).await;
+    let url = postgres.create_database().await.unwrap();
+    let (site, mut blocker) = (Site::at(&proxy.url(&url)).await, App::connect(&url).await);
+    blocker.sql("SELECT pg_advisory_lock(1)").await.unwrap();
     let mut service = Service::new(site, Bus::redis().await).await;
     service.settings.max_attempts = 1;
-    service.act_on("a:1", Act::Run("SELECT pg_sleep(1)"));
+    service.act_on("a:1", Act::Run("SELECT pg_advisory_xact_lock(1)"));
     service.bus.publish([event("a", 1), event("a", 2)]).await;
     let instance = service.start();
     eventually("the handler runs", async || service.calls("a:1") == 1).await;
@@ -134,6 +136,7 @@ async fn a_database_outage_spends_no_attempt() {
     service.act(|_| Act::Succeed);
     tokio::time::sleep(Duration::from_millis(500)).await;
     assert!(!service.bus.is_drained("warehouse").await);
+    drop(blocker);
     proxy.heal().await.unwrap();
     service.until_effects(2).await;
     instance.stop().await;

@@ -27,6 +27,7 @@ async fn an_entity_waits_for_its_retry_while_others_flow_on(site: Site) {
     eventually("it is tried again", async || service.calls("a:1") > 2).await;
     service.bus.publish([event("a", 3), event("b", 2)]).await;
     eventually("both wait", async || service.status().await.held == 2).await;
+    service.until_effects(2).await;
 
     assert_eq!(service.effects("").await, ["b:1", "b:2"]);
     let first = service.list().await.remove(0);
