@@ -24,7 +24,7 @@ export PATH="$cache/python/bin:$PATH"
 )
 (
     cd examples/go
-    gofmt -d . | { ! grep .; }
+    gofmt main.go | diff main.go -
     go vet
 )
 (

@@ -138,7 +138,7 @@ macro_rules! handle_on {
                     Act::Fail => return Err("no\0 stock\nat postgres://app:hunter2@db".into()),
                     Act::Panic => panic!("on purpose"),
                     Act::Hang => pending().await,
-                    Act::Run(sql) => drop(sqlx::query(sql).execute(&mut **tx).await?),
+                    Act::Run(sql) => _ = sqlx::query(sql).execute(&mut **tx).await?,
                     Act::Swallow(sql) => {
                         assert!(sqlx::query(sql).execute(&mut **tx).await.is_err());
                         let _ = effect().execute(&mut **tx).await;
