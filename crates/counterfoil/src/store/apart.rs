@@ -144,7 +144,8 @@ impl Session {
         let mut select =
             sql!("SELECT source FROM counterfoil.trail WHERE id = ? AND erased_by IS NOT NULL", id);
         if let Some(filter) = filter {
-            select = select.then(sql!(" UNION SELECT source")).then(filter.conditions());
+            select =
+                select.then(sql!(" UNION SELECT source")).then(filter.conditions(self.dialect()));
             select = select.and("id = ?", Some(id));
         }
         self.column(select).await

@@ -9,6 +9,7 @@ use sqlx::FromRow;
 
 use super::sql::{Sql, Value, sql};
 use super::{Budget, Dialect, Session, damaged, events};
+use crate::event::YEAR_ONE;
 use crate::trail::{Query, Record};
 use crate::{Message, Result};
 
@@ -74,21 +75,31 @@ where
 }
 
 impl TrailFilter<'_> {
-    pub(super) fn conditions(&self) -> Sql {
-        let query = self.query;
-        sql!(" FROM counterfoil.trail WHERE true")
-            .and("id = ?", query.id.as_ref())
-            .and("substr(source, 1, 200) = substr(?, 1, 200) AND source = ?", query.source.as_ref())
-            .and("substr(type, 1, 200) = substr(?, 1, 200) AND type = ?", query.r#type.as_ref())
-            .and("substr(entity, 1, 200) = substr(?, 1, 200) AND entity = ?", query.entity.as_ref())
-            .and("substr(actor, 1, 200) = substr(?, 1, 200) AND actor = ?", query.actor.as_ref())
-            .and("substr(tenant, 1, 200) = substr(?, 1, 200) AND tenant = ?", query.tenant.as_ref())
-            .and(
-                "substr(correlation_id, 1, 200) = substr(?, 1, 200) AND correlation_id = ?",
-                query.correlation_id.as_ref(),
-            )
-            .and("occurred_at >= ?", query.since)
-            .and("occurred_at < ?", query.until)
+    pub(super) fn conditions(&self, dialect: Dialect) -> Sql {
+        let Query {
+            id, source, r#type, tenant, actor, entity, correlation_id, since, until, ..
+        } = self.query;
+        // Each field with the key that it is indexed under on PostgreSQL.
+        let fields = [
+            (source, "source = ?", "hashtextextended(source, 0) = hashtextextended(?, 0)"),
+            (r#type, "type = ?", "hashtextextended(type, 0) = hashtextextended(?, 0)"),
+            (tenant, "tenant = ?", "hashtextextended(tenant, 0) = hashtextextended(?, 0)"),
+            (actor, "actor = ?", "hashtextextended(actor, 0) = hashtextextended(?, 0)"),
+            (entity, "entity = ?", "entity::varchar(200) = ?::varchar(200)"),
+            (
+                correlation_id,
+                "correlation_id = ?",
+                "correlation_id::varchar(200) = ?::varchar(200)",
+            ),
+        ];
+        let mut select = sql!(" FROM counterfoil.trail WHERE true").and("id = ?", id.as_ref());
+        for (text, equals, key_equals) in fields {
+            let keyed = text.as_ref().filter(|_| dialect == Dialect::Postgres);
+            select = select.and(equals, text.as_ref()).and(key_equals, keyed);
+        }
+        select
+            .and("occurred_at >= ?", since.map(|time| time.max(YEAR_ONE)))
+            .and("occurred_at < ?", until.map(|time| time.max(YEAR_ONE)))
             .and("erased_by IS NULL AND source <> ?", self.erasable_but_for)
     }
 }
@@ -114,7 +125,7 @@ impl Session {
         };
         let by_time_index = filter.query.texts().iter().all(|(_, text)| text.is_none());
         let select = sql!("SELECT \"index\", size")
-            .then(filter.conditions())
+            .then(filter.conditions(self.dialect()))
             .then(sql!(if by_time_index { " AND size >= 0" } else { "" }))
             .and(past, after);
         let found: Vec<(i64, i64)> = self.all(select.then(sql!(order, limit + 1))).await?;
@@ -129,8 +140,9 @@ impl Session {
         within: Range<u64>,
         limit: usize,
     ) -> Result<Vec<Vec<u64>>> {
-        let select =
-            sql!("SELECT \"index\", size").then(filter.conditions()).then(between(&within));
+        let select = sql!("SELECT \"index\", size")
+            .then(filter.conditions(self.dialect()))
+            .then(between(&within));
         Ok(pages(&self.all(select).await?, limit))
     }
 
@@ -166,8 +178,9 @@ impl Session {
 
     /// Splits `within` into runs that each take bounded memory.
     pub(crate) async fn runs(&mut self, within: Range<u64>) -> Result<Vec<Range<u64>>> {
+        // The addition keeps the planner from the index by time, whose condition this would imply.
         let select = sql!(
-            "SELECT \"index\", CAST(size AS bigint) FROM counterfoil.trail WHERE size > ?",
+            "SELECT \"index\", CAST(size AS bigint) FROM counterfoil.trail WHERE size + 0 > ?",
             SMALL_ROW
         );
         let large = pages(&self.all(select.then(between(&within))).await?, usize::MAX);

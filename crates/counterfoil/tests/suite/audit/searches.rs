@@ -1,6 +1,7 @@
 //! Each filter, both orders, and an entity's changes.
 
 use counterfoil::Paging;
+use counterfoil_testkit::eventually;
 
 use super::*;
 
@@ -95,4 +96,47 @@ async fn a_captured_change_shows_its_fields(site: Site) {
         r#"[{"field":"new","to":[1,2]},{"field":"note","from":null,"to":"x"},{"field":"price","from":12.50,"to":14.00}]"#
     );
     assert!(trail.record(1).await.unwrap().changes().is_none());
+}
+
+/// Each search must be served by its own index, also for a value that is common but comes late.
+#[tokio::test]
+async fn a_first_page_reads_no_more_rows_than_it_returns() {
+    let site = Site::postgres().await;
+    site.sql(
+        "ALTER TABLE counterfoil.trail SET (autovacuum_enabled = off);
+         INSERT INTO counterfoil.trail (\"index\", occurred_at, recorded_at, size, id, topic, digest, leaf,
+                                        source, type, entity, actor, tenant, correlation_id)
+         SELECT n, to_timestamp(n), now(), 1, n, 't', '', '', half, half, half, half, half, half
+         FROM generate_series(0, 5999) n, LATERAL (SELECT (n / 3000)::text AS half) h",
+    )
+    .await;
+    let (late, all) = (|| Some("1".to_owned()), Query::default);
+    let queries = [
+        ("source", Query { source: late(), ..all() }),
+        ("type", Query { r#type: late(), ..all() }),
+        ("entity", Query { entity: late(), ..all() }),
+        ("actor", Query { actor: late(), ..all() }),
+        ("tenant", Query { tenant: late(), ..all() }),
+        ("correlation_id", Query { correlation_id: late(), ..all() }),
+        ("time", Query { since: Timestamp::from_second(3000).ok(), ..all() }),
+    ];
+    for (round, statistics) in [(1, "SELECT 1"), (2, "ANALYZE counterfoil.trail")] {
+        site.sql(statistics).await;
+        for (_, query) in &queries {
+            let page = Trail::new(&site.database).search(query, &Paging::default()).await.unwrap();
+            assert_eq!(page.items[0].index, 3000);
+        }
+        // A connection reports its counts at the latest when it closes.
+        site.database.close().await;
+        for (index, _) in &queries {
+            let read = format!(
+                "SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelname = 'trail_by_{index}'"
+            );
+            let read = eventually(index, async || {
+                Some(site.number(&read).await).filter(|&read| read >= round * 101)
+            })
+            .await;
+            assert!(read < round * 110, "{read} entries of the index by {index}");
+        }
+    }
 }

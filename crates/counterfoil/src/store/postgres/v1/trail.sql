@@ -23,13 +23,14 @@ CREATE TABLE counterfoil.trail (
   leaf           bytea NOT NULL,
   UNIQUE (id, source)
 );
--- An index entry holds about 2,700 bytes, and these fields may be longer.
-CREATE INDEX trail_by_source ON counterfoil.trail (substr(source, 1, 200), occurred_at, "index");
-CREATE INDEX trail_by_type ON counterfoil.trail (substr(type, 1, 200), occurred_at, "index");
-CREATE INDEX trail_by_tenant ON counterfoil.trail (substr(tenant, 1, 200), occurred_at, "index") WHERE tenant IS NOT NULL;
-CREATE INDEX trail_by_actor ON counterfoil.trail (substr(actor, 1, 200), occurred_at, "index") WHERE actor IS NOT NULL;
-CREATE INDEX trail_by_entity ON counterfoil.trail (substr(entity, 1, 200), occurred_at, "index") WHERE entity IS NOT NULL;
-CREATE INDEX trail_by_correlation_id ON counterfoil.trail (substr(correlation_id, 1, 200), occurred_at, "index") WHERE correlation_id IS NOT NULL;
+-- An index entry holds about 2,700 bytes, and these fields may be longer. A hash is the cheapest key
+-- to insert; a prefix keeps the newest of many values on the same pages.
+CREATE INDEX trail_by_source ON counterfoil.trail (hashtextextended(source, 0), occurred_at, "index");
+CREATE INDEX trail_by_type ON counterfoil.trail (hashtextextended(type, 0), occurred_at, "index");
+CREATE INDEX trail_by_tenant ON counterfoil.trail (hashtextextended(tenant, 0), occurred_at, "index") WHERE tenant IS NOT NULL;
+CREATE INDEX trail_by_actor ON counterfoil.trail (hashtextextended(actor, 0), occurred_at, "index") WHERE actor IS NOT NULL;
+CREATE INDEX trail_by_entity ON counterfoil.trail (CAST(entity AS varchar(200)), occurred_at, "index") WHERE entity IS NOT NULL;
+CREATE INDEX trail_by_correlation_id ON counterfoil.trail (CAST(correlation_id AS varchar(200)), occurred_at, "index") WHERE correlation_id IS NOT NULL;
 -- Every row is in it, but only a statement that repeats the condition can use it. Otherwise the
 -- planner walks it in search of a common value, which may not occur in the first million rows.
 CREATE INDEX trail_by_time ON counterfoil.trail (occurred_at, "index") WHERE size >= 0;
@@ -53,7 +54,8 @@ WHEN (old.erased_by IS NOT NULL OR new.erased_by IS NULL OR new.size <> 0 OR old
 EXECUTE FUNCTION counterfoil.refuse_trail_change();
 
 -- …that is on record. This runs once for a statement, so that it reads the record once.
-CREATE FUNCTION counterfoil.require_erasure_record() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION counterfoil.require_erasure_record() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   IF EXISTS (
     SELECT erased_by, "index" FROM erased

@@ -25,12 +25,12 @@ CREATE TABLE counterfoil_trail (
   UNIQUE (id, source)
 );
 -- Without statistics, SQLite takes the last of the indexes that fit, so the most selective comes last.
-CREATE INDEX counterfoil_trail_by_source ON counterfoil_trail (substr(source, 1, 200), occurred_at, "index");
-CREATE INDEX counterfoil_trail_by_type ON counterfoil_trail (substr(type, 1, 200), occurred_at, "index");
-CREATE INDEX counterfoil_trail_by_tenant ON counterfoil_trail (substr(tenant, 1, 200), occurred_at, "index") WHERE tenant IS NOT NULL;
-CREATE INDEX counterfoil_trail_by_actor ON counterfoil_trail (substr(actor, 1, 200), occurred_at, "index") WHERE actor IS NOT NULL;
-CREATE INDEX counterfoil_trail_by_entity ON counterfoil_trail (substr(entity, 1, 200), occurred_at, "index") WHERE entity IS NOT NULL;
-CREATE INDEX counterfoil_trail_by_correlation_id ON counterfoil_trail (substr(correlation_id, 1, 200), occurred_at, "index") WHERE correlation_id IS NOT NULL;
+CREATE INDEX counterfoil_trail_by_source ON counterfoil_trail (source, occurred_at, "index");
+CREATE INDEX counterfoil_trail_by_type ON counterfoil_trail (type, occurred_at, "index");
+CREATE INDEX counterfoil_trail_by_tenant ON counterfoil_trail (tenant, occurred_at, "index") WHERE tenant IS NOT NULL;
+CREATE INDEX counterfoil_trail_by_actor ON counterfoil_trail (actor, occurred_at, "index") WHERE actor IS NOT NULL;
+CREATE INDEX counterfoil_trail_by_entity ON counterfoil_trail (entity, occurred_at, "index") WHERE entity IS NOT NULL;
+CREATE INDEX counterfoil_trail_by_correlation_id ON counterfoil_trail (correlation_id, occurred_at, "index") WHERE correlation_id IS NOT NULL;
 CREATE INDEX counterfoil_trail_by_time ON counterfoil_trail (occurred_at, "index") WHERE size >= 0;
 
 CREATE TRIGGER counterfoil_trail_keeps_rows BEFORE DELETE ON counterfoil_trail
