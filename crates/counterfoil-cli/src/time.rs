@@ -18,12 +18,18 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     })
 }
 
-/// A time with an offset; a date or a time without one, in UTC; or how long ago.
+/// A date or a time, in UTC unless it has an offset; or how long ago.
 pub(crate) fn moment(text: &str) -> Result<Timestamp, String> {
     let text = text.trim();
     let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
     let ago = || Timestamp::now().checked_sub(duration(text.trim_end_matches("ago")).ok()?).ok();
-    text.parse().ok().or_else(in_utc).or_else(ago).ok_or_else(|| {
+    let midnight = || {
+        let (date, offset) = text.split_at_checked("2026-10-01".len())?;
+        let offset =
+            Some(offset.trim_start()).filter(|offset| offset.starts_with(['+', '-', 'Z']))?;
+        format!("{date}T00:00{offset}").parse().ok()
+    };
+    text.parse().ok().or_else(midnight).or_else(in_utc).or_else(ago).ok_or_else(|| {
         "write a date such as 2026-10-01 (in UTC), a time such as 2026-10-01T09:30+02:00, or an age such as 7d".to_owned()
     })
 }
@@ -43,11 +49,16 @@ mod tests {
 
     #[test]
     fn times_are_utc_unless_they_say() {
-        for spelling in
-            ["2026-10-01", "2026-10-01 00:00", "2026-10-01T02:00+02:00", "2026-10-01t00:00:00z"]
-        {
+        for spelling in [
+            "2026-10-01",
+            "2026-10-01+00:00",
+            "2026-10-01 00:00",
+            "2026-10-01T02:00+02:00",
+            "2026-10-01t00:00:00z",
+        ] {
             assert_eq!(moment(spelling).unwrap().to_string(), "2026-10-01T00:00:00Z");
         }
+        assert_eq!(moment("2026-10-01 +02:00"), moment("2026-09-30T22:00Z"));
         assert!(moment("1h ago").unwrap() < moment("59m").unwrap());
         assert!(moment("01/10/2026").is_err());
     }

@@ -93,9 +93,10 @@ async fn judge(session: &mut Session, entries: &[Entry]) -> Result<Vec<Verdict>>
 /// The trail as a relay's destination, with no broker between them.
 impl Destination for Trail {
     async fn send(&self, batch: &[Delivery]) -> Vec<Outcome> {
-        let appended = self
-            .append(batch.iter().map(|delivery| Ok(delivery.message.clone())).collect::<Vec<_>>())
-            .await;
+        // The relay groups a batch by entity. The trail reads better in the order of staging, which keeps each entity's.
+        let mut messages: Vec<_> = batch.iter().map(|delivery| delivery.message.clone()).collect();
+        messages.sort_by(|a, b| (&a.topic, a.position).cmp(&(&b.topic, b.position)));
+        let appended = self.append(messages.into_iter().map(Ok)).await;
         vec![appended.map_or_else(Outcome::unavailable, |_| Outcome::Delivered); batch.len()]
     }
 

@@ -196,7 +196,7 @@ impl Signer {
         self.sign().await.map(drop)
     }
 
-    async fn sign_anew(&self, mut starting_over: Option<(&str, &str)>) -> Result<Checkpoint> {
+    async fn sign_anew(&self, starting_over: Option<(&str, &str)>) -> Result<Checkpoint> {
         let mut last = self.last.lock().await;
         for _ in 0..TRIES {
             let (kept, in_file) = self.read_file().await?.unzip();
@@ -244,7 +244,6 @@ impl Signer {
                     return self.announce(&signed).await.map(|()| signed);
                 }
             }
-            starting_over = starting_over.filter(|_| past.stored.is_some() || past.kept.is_some());
             give_way().await;
         }
         Err(Error::new(ErrorKind::Database, "other signers kept getting there first; try again"))
@@ -300,7 +299,7 @@ impl Signer {
         let Some(path) = self.file.as_ref().filter(|_| past.kept.as_ref() != Some(&note)) else {
             return true;
         };
-        vault::swap(path, past.kept.clone(), note.into()).await.unwrap_or_else(|error| {
+        vault::swap(path, past.kept.clone(), note.into(), 0o644).await.unwrap_or_else(|error| {
             if !self.has_warned.swap(true, Ordering::Relaxed) {
                 tracing::warn!(
                     %error, file = %path.display(),

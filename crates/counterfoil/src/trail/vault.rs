@@ -30,8 +30,13 @@ pub(super) async fn read(path: &Path) -> Result<Option<String>> {
     }
 }
 
-/// Replaces a file that still holds `old`, or makes it if `old` is none. Tells whether it did.
-pub(super) async fn swap(path: &Path, old: Option<String>, new: SecretString) -> io::Result<bool> {
+/// Replaces a file that still holds `old`, or makes it with `mode` if `old` is none. Tells whether it did.
+pub(super) async fn swap(
+    path: &Path,
+    old: Option<String>,
+    new: SecretString,
+    mode: u32,
+) -> io::Result<bool> {
     let path = path.to_owned();
     blocking(move || {
         // The lock is on the folder, because the file itself is replaced.
@@ -50,8 +55,15 @@ pub(super) async fn swap(path: &Path, old: Option<String>, new: SecretString) ->
         _ = fs::remove_file(&draft);
         let mut options = OpenOptions::new();
         #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
         let mut file = options.write(true).create_new(true).open(&draft)?;
+        // An operator who runs a command as root must not lock the service out of its files.
+        #[cfg(unix)]
+        if let Ok(old) = fs::metadata(&path) {
+            use std::os::unix::fs::{MetadataExt, fchown};
+            _ = fchown(&file, Some(old.uid()), Some(old.gid()));
+            file.set_permissions(old.permissions())?;
+        }
         file.write_all(new.expose_secret().as_bytes())?;
         file.sync_all()?;
         fs::rename(draft, path)?;
@@ -78,7 +90,7 @@ impl SigningKey {
             Error::config(format_args!("cannot write the signing key {}: {why}", path.display()))
         };
         for _ in 0..super::signer::TRIES {
-            if swap(path, old.clone(), self.to_text()).await.map_err(|error| fail(&error))? {
+            if swap(path, old.clone(), self.to_text(), 0o600).await.map_err(|error| fail(&error))? {
                 return Ok(());
             }
             if read(path).await? != old {

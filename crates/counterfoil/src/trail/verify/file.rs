@@ -85,10 +85,7 @@ pub fn verify_file(mut file: impl BufRead, trust: &Trust) -> Result<Verification
             None => "whether records were cut from the end, or rewritten together with their hashes, because no checkpoint was given",
         });
     }
-    if bundled.is_none()
-        && checker.next > checker.report.records
-        && checker.report.erased + checker.report.records > 0
-    {
+    if bundled.is_none() && checker.next > checker.report.records && checker.report.records > 0 {
         checker.unchecked("whether the gaps come from a filter; a filtered export can be verified only if it is made with --proofs");
     }
     Ok(checker.finish_whole())
@@ -134,10 +131,18 @@ impl Checker {
         if !trust.checkpoints.is_empty()
             && trust.checkpoints.iter().all(|given| given.size() != own.size())
         {
-            self.unchecked(format!(
+            let what = format!(
                 "whether the file's checkpoint of {} records agrees with the given one; `counterfoil trail prove --from` shows that",
                 own.size()
-            ));
+            );
+            // With no key either, nothing that the verifier brought would have been used.
+            match trust.keys.is_empty() {
+                true => self.problem(
+                    None,
+                    format_args!("give a verifier key, because nothing tells {what}"),
+                ),
+                false => self.unchecked(what),
+            }
         }
         self.signature(own, trust)
     }

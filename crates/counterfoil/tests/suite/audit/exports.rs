@@ -131,6 +131,12 @@ async fn a_filtered_bundle_proves_inclusion_and_says_so(site: Site) {
     }
 
     let mut bundle = lines(trail.bundle(&by_actor("bob"), checkpoint).await.unwrap()).await;
+    let earlier = vec![checkpoint.to_string().replace("\n711\n", "\n9\n").parse().unwrap()];
+    assert_finds(
+        &verify_lines(&bundle, &Trust { checkpoints: earlier, keys: Vec::new() }),
+        None,
+        "give a verifier key",
+    );
     bundle[2] = bundle[2].replace("\"index\":4,", "\"index\":5,");
     assert_finds(&verify_lines(&bundle, &outside), Some(5), "no proof that leads");
     let mut whole = lines(trail.bundle(&Query::default(), checkpoint).await.unwrap()).await;

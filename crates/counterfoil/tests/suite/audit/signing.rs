@@ -138,7 +138,9 @@ async fn keys_rotate_while_replicas_sign(site: Site) {
     let old: SigningKey = std::fs::read_to_string(&file).unwrap().parse().unwrap();
     let not_yet_updated = trail.signer_with(old.clone());
 
+    std::fs::set_permissions(&file, PermissionsExt::from_mode(0o640)).unwrap();
     operator.rotate().await.unwrap();
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o640);
     let new = operator.verifier_keys().await.unwrap()[..1].to_vec();
     fill(&site, 3..6).await;
     assert!(not_yet_updated.sign().await.unwrap().verify(&new).is_err());

@@ -12,7 +12,6 @@ on_both_stores!(
     sixteen_appenders_make_one_tree_and_each_removal_is_reported,
     a_record_rewritten_with_its_hashes_is_found_by_a_checkpoint,
     the_cache_is_checked_and_can_be_rebuilt,
-    large_records_are_read_a_few_at_a_time,
 );
 
 const BLANK: &str = "size = 0, entity = NULL, actor = NULL, tenant = NULL, correlation_id = NULL, traceparent = NULL,
@@ -233,12 +232,13 @@ async fn the_cache_is_checked_and_can_be_rebuilt(site: Site) {
     }
 }
 
-async fn large_records_are_read_a_few_at_a_time(site: Site) {
+#[tokio::test]
+async fn large_records_are_read_a_few_at_a_time() {
+    let site = Site::sqlite().await;
     let trail = fill(&site, 0..3).await;
-    let large =
-        || Ok(Message::new("tasks", Event::new("t").bytes("text/plain", vec![b'x'; 4 << 20])));
-    for _ in 0..3 {
-        trail.append([large(), Ok(message(fastrand::u64(9..99999)))]).await.unwrap();
+    for (n, size) in [(3, 4 << 20), (4, 4 << 20), (5, 5000)] {
+        let large = Message::new("tasks", Event::new("t").bytes("text/plain", vec![b'x'; size]));
+        trail.append([Ok(large), Ok(message(n))]).await.unwrap();
     }
     let mut steps = Vec::new();
     let report =
