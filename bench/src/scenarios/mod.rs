@@ -4,6 +4,7 @@ mod backlog;
 mod drain;
 mod latency;
 mod recovery;
+mod trail;
 mod writers;
 
 use crate::Args;
@@ -20,6 +21,8 @@ pub(crate) enum Scenario {
     Recovery,
     /// Five million pending events: status, the first delivery, and memory
     Backlog,
+    /// Five million records in the trail: appends, verify, a proof and searches
+    Trail,
 }
 
 impl Scenario {
@@ -30,6 +33,7 @@ impl Scenario {
             Scenario::Writers => writers::run(args.runs).await,
             Scenario::Recovery => recovery::run(args.runs).await,
             Scenario::Backlog => backlog::run(args.events.unwrap_or(5_000_000), args.runs).await,
+            Scenario::Trail => trail::run(args.events.unwrap_or(5_000_000), args.runs).await,
         };
         figures.map(crate::figures::Figures::print)
     }
