@@ -3,8 +3,10 @@
 mod backlog;
 mod drain;
 mod latency;
+mod receipt;
 mod recovery;
 mod trail;
+mod watching;
 mod writers;
 
 use crate::Args;
@@ -23,6 +25,10 @@ pub(crate) enum Scenario {
     Backlog,
     /// Five million records in the trail: appends, verify, a proof and searches
     Trail,
+    /// A single-row update on a watched table, beside a hand-written audit trigger
+    Watching,
+    /// A million-row update on a watched table: its capture, its receipt, and memory
+    Receipt,
 }
 
 impl Scenario {
@@ -31,6 +37,8 @@ impl Scenario {
             Scenario::Drain => drain::run(args.events.unwrap_or(200_000), args.runs).await,
             Scenario::Latency => latency::run(args.events.unwrap_or(1000), args.runs).await,
             Scenario::Writers => writers::run(args.runs).await,
+            Scenario::Watching => watching::run(args.runs).await,
+            Scenario::Receipt => receipt::run(args.events.unwrap_or(1_000_000)).await,
             Scenario::Recovery => recovery::run(args.runs).await,
             Scenario::Backlog => backlog::run(args.events.unwrap_or(5_000_000), args.runs).await,
             Scenario::Trail => trail::run(args.events.unwrap_or(5_000_000), args.runs).await,

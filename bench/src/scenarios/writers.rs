@@ -31,14 +31,15 @@ pub(super) async fn run(runs: u32) -> Result<Figures> {
 }
 
 async fn commits(rig: &Rig, statement: &str, clients: usize) -> Result<f64> {
+    let update = "UPDATE orders SET paid = paid + 1 WHERE n = :n";
+    pgbench(rig, &format!("BEGIN;\n{update};\n{statement};\nCOMMIT"), clients).await
+}
+
+/// How often a second the clients run a transaction, in which `:n` is a random entity's number.
+pub(super) async fn pgbench(rig: &Rig, transaction: &str, clients: usize) -> Result<f64> {
     let folder = Scratch::new()?;
     let script = folder.path().join("script.sql");
-    std::fs::write(
-        &script,
-        format!(
-            "\\set n random(1, {ENTITIES})\nBEGIN;\nUPDATE orders SET paid = paid + 1 WHERE n = :n;\n{statement};\nCOMMIT;\n"
-        ),
-    )?;
+    std::fs::write(&script, format!("\\set n random(1, {ENTITIES})\n{transaction};\n"))?;
     let mut pgbench = Command::new(rig.postgres.bin().join("pgbench"));
     pgbench.args([
         "--no-vacuum",

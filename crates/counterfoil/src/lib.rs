@@ -30,6 +30,7 @@
 //!
 //! Each broker is a cargo feature: `nats`, `redis`, `kafka`, `amqp`, `webhook` and `file`. None is on by default.
 
+pub mod capture;
 mod error;
 mod event;
 pub mod inbox;

@@ -79,7 +79,7 @@ impl Transaction for SqliteConnection {
     }
 }
 
-fn in_transaction<C: Connection>(connection: &mut C) -> Result<&mut C> {
+pub(crate) fn in_transaction<C: Connection>(connection: &mut C) -> Result<&mut C> {
     if connection.is_in_transaction() {
         return Ok(connection);
     }

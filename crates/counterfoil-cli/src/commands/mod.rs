@@ -10,6 +10,7 @@ mod stage;
 mod status;
 mod trail;
 mod verify;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -36,6 +37,10 @@ pub(crate) enum Command {
     Outbox(outbox::Command),
     /// Look into the messages that consumers could not apply, and operate them
     Inbox(inbox::Args),
+    /// Turn each change of a table into an event
+    Watch(watch::Args),
+    /// Stop capturing a table's changes
+    Unwatch(watch::Target),
     /// Read the audit trail, prove what is in it, and erase content
     #[command(subcommand)]
     Trail(trail::Command),
@@ -57,6 +62,8 @@ impl Command {
             Command::Status => return status::run(&config()?, json).await,
             Command::Outbox(command) => outbox::run(command, &config()?, json).await?,
             Command::Inbox(args) => inbox::run(args, &config()?, json).await?,
+            Command::Watch(args) => watch::watch(args, &config()?, json).await?,
+            Command::Unwatch(target) => watch::unwatch(target, &config()?, json).await?,
             Command::Trail(command) => trail::run(command, &config()?, json).await?,
             Command::Verify(args) => return verify::run(args, global).await,
         }

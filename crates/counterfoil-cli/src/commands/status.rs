@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use counterfoil::capture::{Capture, Watched};
 use counterfoil::inbox::{self, Inbox};
 use counterfoil::outbox::DestinationStatus;
 use counterfoil::trail::{self, Trail};
@@ -19,6 +20,7 @@ struct Status {
     retention_seconds: Option<f64>,
     destinations: Vec<DestinationStatus>,
     consumers: Vec<inbox::Status>,
+    watches: Vec<Watched>,
     trail: Option<trail::Status>,
 }
 
@@ -30,6 +32,7 @@ pub(super) async fn run(config: &Config, json: bool) -> Result<ExitCode> {
         retention_seconds: None,
         destinations: Vec::new(),
         consumers: Vec::new(),
+        watches: Vec::new(),
         trail: None,
     };
     if let Some(database) = &databases.outbox {
@@ -37,6 +40,8 @@ pub(super) async fn run(config: &Config, json: bool) -> Result<ExitCode> {
         (status.healthy, status.destinations) = (outbox.healthy, outbox.destinations);
         (status.source, status.retention_seconds) =
             (Some(outbox.source), Some(outbox.retention_seconds));
+        status.watches = Capture::new(database).status().await?;
+        status.healthy &= status.watches.iter().all(|watched| watched.problems.is_empty());
     }
     if let Some(database) = databases.outbox.as_ref().or(databases.trail.as_ref()) {
         status.consumers = Inbox::new(database).status().await?;
@@ -113,6 +118,11 @@ fn print(status: &Status) -> Result<()> {
     }
     for inbox::Status { name, problems, .. } in &status.consumers {
         notes.extend(problems.iter().map(|problem| format!("{name}: {problem}")));
+    }
+    for Watched { table, problems, receipts_due, .. } in &status.watches {
+        let due = (*receipts_due > 0).then(|| output::count(*receipts_due, "receipt") + " due");
+        let told = problems.iter().chain(&due);
+        notes.extend(told.map(|note| format!("watched table {table}: {note}")));
     }
     if let Some(trail) = &status.trail {
         notes.push(format!(

@@ -1,6 +1,7 @@
 //! The built `counterfoil` binary, driven as a user would, against real servers.
 
 mod audit;
+mod capture;
 mod config;
 mod drill;
 mod hook;

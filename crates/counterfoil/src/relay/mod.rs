@@ -2,6 +2,7 @@
 
 mod lease;
 mod ledger;
+mod receipts;
 mod scheduler;
 mod sealer;
 mod sender;
@@ -171,6 +172,7 @@ impl Relay {
         let (leases, heads) = (session.leases(&names).await?, session.heads().await?.topics);
         let (cursors, tallies) = (session.cursors(None).await?, session.tallies(None).await?);
         let mut work = leases.len() < names.len() || !session.unsealed().await?.is_empty();
+        work |= !session.due_receipts(&Default::default(), 1).await?.is_empty();
 
         let mut halted = None;
         for lease in leases.iter().filter(|lease| !lease.paused) {
@@ -255,6 +257,7 @@ impl Relay {
             .min()
             .unwrap_or(Duration::from_secs(1));
         let mut services = JoinSet::new();
+        services.spawn(receipts::run(self.database.clone(), view.subscribe()));
         services.spawn(sealer::run(self.database.clone(), poll, view));
         services.spawn(lease::run(
             self.database.clone(),

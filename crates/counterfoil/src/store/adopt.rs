@@ -31,7 +31,7 @@ pub(crate) struct OutboxColumns {
     pub(crate) payload: OutboxColumn,
 }
 
-fn quoted(name: &str) -> String {
+pub(super) fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 

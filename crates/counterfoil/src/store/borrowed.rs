@@ -129,7 +129,7 @@ impl Borrowed<'_> {
         Ok(rows.await?.into_iter().map(|row| row.into_message(&source, None)).collect())
     }
 
-    async fn all<T: Row>(&mut self, statement: Sql) -> Result<Vec<T>> {
+    pub(super) async fn all<T: Row>(&mut self, statement: Sql) -> Result<Vec<T>> {
         let text = |dialect| {
             let mut text = String::new();
             statement.render(dialect, &mut text);

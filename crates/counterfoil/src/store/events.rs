@@ -8,6 +8,7 @@ use sqlx::error::BoxDynError;
 use sqlx::{Decode, Postgres, Sqlite, Type};
 
 use super::Session;
+use super::capture::RECEIPT;
 use super::sql::{Sql, Value, sql};
 use crate::event::{JSON, YEAR_ONE};
 use crate::{Error, Event, Message, Result};
@@ -63,10 +64,10 @@ impl EventRow {
 
 /// A text column's bytes. SQLite lets writers store text that is not UTF-8, and
 /// one such event must not stop its topic.
-struct Raw(Vec<u8>);
+pub(crate) struct Raw(Vec<u8>);
 
 impl Raw {
-    fn into_text(self) -> String {
+    pub(crate) fn into_text(self) -> String {
         String::from_utf8(self.0)
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
     }
@@ -130,6 +131,8 @@ pub(crate) struct EventFilter<'a> {
     pub(crate) since: Option<Timestamp>,
     pub(crate) until: Option<Timestamp>,
     pub(crate) from_seq: Option<i64>,
+    /// Only the receipts of this mutation batch.
+    pub(crate) batch: Option<&'a str>,
 }
 
 /// The first rows of one topic in a range of row numbers.
@@ -163,6 +166,8 @@ impl Session {
             .and("topic = ?", filter.topic)
             .and("entity = ?", filter.entity)
             .and("type = ?", filter.r#type)
+            .and("type = ?", filter.batch.map(|_| RECEIPT))
+            .and("replace(data, ?, '') <> data", filter.batch.map(receipt_member))
             .and("occurred_us >= ?", filter.since.map(Timestamp::as_microsecond))
             .and("occurred_us < ?", filter.until.map(Timestamp::as_microsecond));
         self.all(statement.then(sql!(" ORDER BY seq LIMIT ?", limit))).await
@@ -205,6 +210,10 @@ impl Session {
         ))
         .await
     }
+}
+
+fn receipt_member(batch: &str) -> String {
+    format!(r#","mutationBatchId":{},"#, serde_json::Value::from(batch))
 }
 
 pub(super) fn headers_text(headers: &BTreeMap<String, String>) -> Option<String> {

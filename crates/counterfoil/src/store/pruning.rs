@@ -22,7 +22,7 @@ pub(crate) struct Bound {
 pub(crate) struct Candidate {
     #[sqlx(flatten)]
     pub(crate) batch: Batch,
-    /// One of its events is parked, or was settled within the retention.
+    /// One of its events is parked, was settled within the retention, or awaits its receipt.
     pub(crate) kept: bool,
 }
 
@@ -64,7 +64,11 @@ impl Session {
             ", (SELECT 1 FROM counterfoil.parked p
                 WHERE p.topic = b.topic AND p.position BETWEEN b.first_position AND b.last_position
                   AND (p.state NOT IN ('delivered', 'discarded') OR p.updated_us > counterfoil.now() - ?)
-                LIMIT 1) IS NOT NULL AS kept
+                LIMIT 1) IS NOT NULL
+               OR EXISTS (SELECT 1 FROM counterfoil.due_receipts) AND (
+                 SELECT 1 FROM counterfoil.events e WHERE e.seq BETWEEN b.low_seq AND b.high_seq AND (
+                   SELECT 1 FROM counterfoil.due_receipts d WHERE d.batch = substr(e.id, 1, 32) LIMIT 1) = 1
+                 LIMIT 1) IS NOT NULL AS kept
              FROM counterfoil.batches b
              WHERE topic = ? AND last_position > ? AND last_position <= ?
                AND last_position <= 2000 + (SELECT min(last_position) FROM counterfoil.batches WHERE topic = ? AND last_position > ?)

@@ -66,6 +66,10 @@ impl Trail {
     pub fn new(database: &Database) -> Trail {
         Trail { database: database.clone() }
     }
+
+    pub(crate) fn database(&self) -> &Database {
+        &self.database
+    }
 }
 
 fn damaged(what: impl std::fmt::Display) -> Error {

@@ -6,6 +6,7 @@ mod support;
 
 mod adopt;
 mod audit;
+mod capture;
 mod delivery;
 #[cfg(all(feature = "nats", feature = "redis"))]
 mod inbox;

@@ -88,6 +88,9 @@ pub(crate) struct FilterArgs {
     /// What happened, such as task.approved
     #[arg(long)]
     r#type: Option<String>,
+    /// Only the receipts of this mutation batch
+    #[arg(long, value_name = "ID")]
+    batch: Option<String>,
     /// Occurred at or after: 2026-10-01 (UTC), 2026-10-01T09:30+02:00, or 7d for seven days ago
     #[arg(long, value_name = "TIME", value_parser = time::moment)]
     since: Option<Timestamp>,
@@ -130,9 +133,20 @@ pub(crate) struct Who {
 
 impl From<FilterArgs> for Filter {
     fn from(
-        FilterArgs { ids, state, destination, topic, position, entity, r#type, since, until }: FilterArgs,
+        FilterArgs {
+            ids,
+            state,
+            destination,
+            topic,
+            position,
+            entity,
+            r#type,
+            batch,
+            since,
+            until,
+        }: FilterArgs,
     ) -> Filter {
-        Filter { ids, state, destination, topic, position, entity, r#type, since, until }
+        Filter { ids, state, destination, topic, position, entity, r#type, batch, since, until }
     }
 }
 

@@ -1,5 +1,7 @@
 //! `counterfoil verify`.
 
+mod receipt;
+
 use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
@@ -26,6 +28,9 @@ pub(crate) struct Args {
     /// A verifier key, or a file with one; may be repeated [default for the database: the signing key's]
     #[arg(long)]
     key: Vec<String>,
+    /// Check the receipts in this file, or - for standard input, against the trail's records
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["file", "checkpoint", "key"])]
+    receipt: Option<PathBuf>,
 }
 
 /// All that the command found.
@@ -40,6 +45,9 @@ struct Report {
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
+    if let Some(file) = &args.receipt {
+        return receipt::run(file, &Config::load(global)?, global.json).await;
+    }
     let mut trust = Trust::default();
     for file in &args.checkpoint {
         trust.checkpoints.extend(read_checkpoints(file)?);

@@ -22,6 +22,8 @@ pub(super) const MIGRATIONS: &[&str] = &[concat!(
     "\n",
     include_str!("v1/inbox.sql"),
     "\n",
+    include_str!("v1/capture.sql"),
+    "\n",
     include_str!("v1/privileges.sql"),
 )];
 

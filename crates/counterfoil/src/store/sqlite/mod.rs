@@ -23,6 +23,8 @@ pub(super) const MIGRATIONS: &[&str] = &[concat!(
     include_str!("v1/trail.sql"),
     "\n",
     include_str!("v1/inbox.sql"),
+    "\n",
+    include_str!("v1/capture.sql"),
 )];
 
 /// Writers may use any SQLite from 3.31 on, so this avoids `unixepoch`.

@@ -30,7 +30,9 @@ BEGIN
   PERFORM pg_catalog.set_config('counterfoil.' || name, value, true)
   FROM (VALUES ('actor', actor), ('tenant', tenant), ('correlation_id', correlation_id),
                ('traceparent', traceparent), ('operation_id', operation_id),
-               ('attempt_id', attempt_id), ('decision_id', decision_id)) AS given (name, value)
+               ('attempt_id', attempt_id), ('decision_id', decision_id),
+               -- So that a capture trigger needs only one look to see that there is no context.
+               ('context', 'set')) AS given (name, value)
   WHERE value IS NOT NULL;
 END $$;
 
@@ -41,7 +43,7 @@ RETURN nullif(current_setting('counterfoil.' || name, true), '');
 -- Real row numbers start above a million, so a low one shows that the sequence
 -- is new, as it is after a move by logical replication. The first writer to
 -- notice moves it past every number that was ever used.
-CREATE FUNCTION counterfoil.restart_seq() RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE FUNCTION counterfoil.restart_seq() RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   lock CONSTANT bigint := hashtextextended('counterfoil.seq', 0);
   drawn bigint;

@@ -1,0 +1,67 @@
+//! Stages the receipts of transactions that changed a table watched with receipts.
+//!
+//! The trigger lists the batch in the writer's transaction, so a listed batch is whole. Its
+//! receipt is staged in the transaction that takes it off the list, so there is exactly one.
+
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use super::sealer::View;
+use crate::capture::receipt_of;
+use crate::store::{Due, Session, StagedReceipt};
+use crate::trouble::Trouble;
+use crate::{Database, ErrorKind, Result};
+
+const AT_ONCE: usize = 200;
+
+pub(super) async fn run(database: Database, mut view: watch::Receiver<View>) -> Result<()> {
+    let mut trouble = Trouble::new("stage receipts");
+    loop {
+        view.mark_unchanged();
+        let Some(search) = trouble.absorb(pass(&database).await).await? else { continue };
+        // An old snapshot keeps the list's deleted rows, and makes the search slow.
+        tokio::time::sleep((search * 20).clamp(Duration::from_millis(20), Duration::from_secs(5)))
+            .await;
+        // A listed batch comes with new events.
+        if view.changed().await.is_err() {
+            return Ok(());
+        }
+    }
+}
+
+/// Goes through the list once, and returns how long it took to find its start.
+async fn pass(database: &Database) -> Result<Duration> {
+    let mut session = database.session().await?;
+    let started = Instant::now();
+    let mut due = session.due_receipts(&Due::default(), AT_ONCE).await?;
+    let search = started.elapsed();
+    while let Some(last) = due.last().cloned() {
+        let mut receipts = Vec::new();
+        for due in &due {
+            receipts.extend(make(&mut session, due).await?);
+        }
+        if !receipts.is_empty() {
+            session.stage_due(receipts).await?;
+            database.nudge();
+        }
+        due = session.due_receipts(&last, AT_ONCE).await?;
+    }
+    Ok(search)
+}
+
+async fn make(session: &mut Session, due: &Due) -> Result<Option<StagedReceipt>> {
+    match receipt_of(session, &due.batch).await {
+        Ok(Some(receipt)) => return receipt.staged(&due.topic).map(Some),
+        Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
+        _ => {}
+    }
+    // If it is no longer due, another relay has staged it and the changes are pruned.
+    if session.give_up_receipt(due).await? {
+        tracing::error!(
+            batch = due.batch,
+            "a receipt cannot be made, because its changes were altered outside Counterfoil"
+        );
+    }
+    Ok(None)
+}
