@@ -3,7 +3,7 @@
 use std::pin::Pin;
 
 use anyhow::{Context, Result};
-use counterfoil::relay::Relay;
+use counterfoil::relay::{Confirm, Relay, Settings};
 use counterfoil::trail::{Consumer, Trail};
 use counterfoil::transport::{self, Delivery, Destination, Endpoint, Outcome};
 use counterfoil::{Database, Error, ErrorKind};
@@ -65,7 +65,10 @@ fn add_destination(
     destination: &config::Destination,
     trail: Option<&Database>,
 ) -> Result<Relay, Error> {
-    let (settings, endpoint) = (destination.settings(), &destination.endpoint());
+    let confirm =
+        destination.confirm.as_ref().map(|confirm| confirmation(confirm, trail)).transpose()?;
+    let (settings, endpoint) =
+        (Settings { confirm, ..destination.settings() }, &destination.endpoint());
     if let Some(trail) = trail.filter(|_| is_trail(&destination.url)) {
         endpoint.allow_only("trail:", &[])?;
         return relay.destination(name, settings, Trail::new(trail));
@@ -100,6 +103,27 @@ fn add_destination(
             ErrorKind::Config,
             "`url` must start with nats://, redis://, kafka://, amqp://, http://, https:// or file:, or be trail:",
         )),
+    }
+}
+
+fn confirmation(confirm: &config::Confirm, trail: Option<&Database>) -> Result<Confirm, Error> {
+    match (confirm, trail) {
+        (config::Confirm::Url(url), Some(trail)) if is_trail(url) => {
+            Ok(Confirm::with(Trail::new(trail)))
+        }
+        (config::Confirm::Url(_), _) => Err(Error::new(
+            ErrorKind::Config,
+            r#"`confirm` must be "trail:", or { url = "https://…", token = "…" }"#,
+        )),
+        #[cfg(feature = "webhook")]
+        (config::Confirm::Remote(remote), _) => transport::RemoteTrail::new(&remote.endpoint())
+            .map(Confirm::with)
+            .map_err(|error| Error::new(error.kind(), format_args!("`confirm`: {error}"))),
+        #[cfg(not(feature = "webhook"))]
+        (config::Confirm::Remote(remote), _) => remote
+            .endpoint()
+            .allow_only("a remote trail", &["tls", "options.token"])
+            .and(Err(not_built("webhook"))),
     }
 }
 

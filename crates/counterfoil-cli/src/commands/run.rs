@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::trail::signing::Upkeep;
 use crate::config::Config;
+use crate::http::Server;
 use crate::wiring;
 
 #[derive(clap::Args)]
@@ -38,6 +39,12 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
         .map(|trail| wiring::inputs(config, &Trail::new(trail), &stop, &finish))
         .transpose()?;
     let upkeep = Upkeep::new(config, &databases).await?;
+    let server = match config.http.clone() {
+        Some(settings) => {
+            Some(Server::bind(settings, databases.trail.as_ref().map(Trail::new)).await?)
+        }
+        None => None,
+    };
     if args.no_migrate {
         for (database, setup) in
             [(&databases.outbox, &config.setup), (&databases.trail, &Setup::new())]
@@ -59,6 +66,7 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
         "running"
     );
 
+    let _serving = JoinSet::from_iter(server.map(Server::serve));
     let mut parts = JoinSet::from_iter(inputs.into_iter().flatten());
     parts.extend(upkeep.clone().map(|upkeep| upkeep.run(stop.clone(), finish.clone())));
     let stopping = stop.clone();

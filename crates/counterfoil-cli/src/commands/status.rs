@@ -126,8 +126,9 @@ fn print(status: &Status) -> Result<()> {
     }
     if let Some(trail) = &status.trail {
         notes.push(format!(
-            "trail: {}, {} absorbed, {}, {} signed",
+            "trail: {}, {} missing, {} absorbed, {}, {} signed",
             output::count(trail.size, "record"),
+            trail.missing,
             output::count(trail.duplicates, "duplicate"),
             output::count(trail.failures, "failure"),
             trail.signed.unwrap_or(0)

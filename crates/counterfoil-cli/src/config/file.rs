@@ -9,6 +9,8 @@ use counterfoil::transport::{Endpoint, Format, Tls};
 use secrecy::SecretString;
 use serde::Deserialize;
 
+use crate::wiring::is_trail;
+
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct File {
@@ -19,6 +21,7 @@ pub(crate) struct File {
     #[serde(default)]
     pub(crate) destinations: BTreeMap<String, Destination>,
     pub(crate) trail: Option<Trail>,
+    pub(crate) http: Option<crate::http::Settings>,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,6 +54,32 @@ pub(crate) struct Destination {
     poll: Option<Span>,
     batch_size: Option<usize>,
     max_rate: Option<f64>,
+    pub(crate) confirm: Option<Confirm>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = r#""trail:", or { url = "https://…", token = "…" } with an optional tls"#
+)]
+pub(crate) enum Confirm {
+    Url(String),
+    Remote(RemoteTrail),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RemoteTrail {
+    url: String,
+    token: String,
+    #[serde(default)]
+    tls: Tls,
+}
+
+impl RemoteTrail {
+    pub(crate) fn endpoint(&self) -> Endpoint {
+        endpoint(&self.url, &None, &self.tls, &None, &BTreeMap::new()).option("token", &self.token)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -110,6 +139,24 @@ impl Destination {
     /// Where events go when there is no config.
     pub(crate) fn to_own_trail() -> Destination {
         Destination { url: "trail:".into(), topics: vec!["audit".into()], ..Destination::default() }
+    }
+
+    /// It writes to this config's trail, or asks it.
+    pub(crate) fn names_trail(&self) -> bool {
+        is_trail(&self.url) || matches!(&self.confirm, Some(Confirm::Url(url)) if is_trail(url))
+    }
+
+    /// Its events are meant to end in this config's trail.
+    pub(crate) fn leads_to_trail(&self, inputs: &BTreeMap<String, Input>) -> bool {
+        let is_read = |input: &Input| {
+            let same_subject = self.subject.is_some() || self.topics == ["audit"];
+            same_subject && (&input.url, &input.subject) == (&self.url, &self.subject)
+        };
+        self.names_trail() || inputs.values().any(is_read)
+    }
+
+    pub(crate) fn is_filtered(&self) -> bool {
+        !self.types.is_empty() || !self.tenants.is_empty()
     }
 
     pub(crate) fn settings(&self) -> Settings {

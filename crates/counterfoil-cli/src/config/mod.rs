@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use counterfoil::{Database, Error, ErrorKind, Setup};
-pub(crate) use file::{Destination, Input};
+pub(crate) use file::{Confirm, Destination, Input};
 use keeping::Keeping;
 
 use crate::Global;
@@ -28,6 +28,7 @@ pub(crate) struct Config {
     pub(crate) trail_database: Option<String>,
     pub(crate) inputs: BTreeMap<String, Input>,
     pub(crate) keeping: Keeping,
+    pub(crate) http: Option<crate::http::Settings>,
 }
 
 /// A config's databases. They are one and the same if the trail has none of its own.
@@ -70,11 +71,8 @@ impl Config {
             },
         };
 
-        let has_trail = file.trail.is_some()
-            || file
-                .destinations
-                .values()
-                .any(|destination| crate::wiring::is_trail(&destination.url));
+        let has_trail =
+            file.trail.is_some() || file.destinations.values().any(Destination::names_trail);
         let trail = file.trail.unwrap_or_default();
         let is_only_trail = trail.database.is_some() && file.destinations.is_empty();
         let fallback = || {
@@ -101,6 +99,7 @@ impl Config {
             retention: file.retention.map(|span| span.0),
             destinations: file.destinations,
             inputs: trail.inputs,
+            http: file.http,
         })
     }
 

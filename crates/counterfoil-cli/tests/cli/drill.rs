@@ -35,8 +35,13 @@ async fn every_scenario_sees_its_failure_and_loses_nothing() {
     let (site, folder) = site();
     let report = site.json("drill").await;
     assert_eq!(report["passed"], true);
-    let expected =
-        [("broker-outage", 20), ("network-cut", 10), ("process-kill", 10), ("load", 6622)];
+    let expected = [
+        ("broker-outage", 20),
+        ("network-cut", 10),
+        ("process-kill", 10),
+        ("disk-loss", 20),
+        ("load", 6622),
+    ];
     for (name, count) in expected {
         let scenarios = report["scenarios"].as_array().unwrap();
         let scenario = scenarios.iter().find(|scenario| scenario["name"] == name).unwrap();

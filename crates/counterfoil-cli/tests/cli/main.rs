@@ -2,6 +2,7 @@
 
 mod audit;
 mod capture;
+mod completeness;
 mod config;
 mod drill;
 mod hook;

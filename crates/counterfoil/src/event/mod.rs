@@ -1,5 +1,6 @@
 //! An event as a service stages it, and the message that it becomes once committed.
 
+pub(crate) mod digest;
 mod json;
 mod message;
 mod state;

@@ -124,3 +124,24 @@ pub(super) async fn ahead(
             || (route.is_some() && sampled < total),
     })
 }
+
+/// The delivered events that a destination's trail has not confirmed, and when the first of them was delivered.
+pub(super) async fn unconfirmed(
+    session: &mut Session,
+    overview: &Overview,
+    lane: &Lane<'_>,
+) -> Result<Option<Backlog>> {
+    if lane.route().is_none_or(|route| !route.confirm) {
+        return Ok(None);
+    }
+    let (rows, rows_since_us) = session.count_unconfirmed_rows(lane.key(), UNSEALED_SAMPLE).await?;
+    let confirmed = lane.confirmed(overview);
+    let passed = (lane.position - confirmed).max(0);
+    let marks = if passed > 0 {
+        session.marks(lane.key().0, lane.topic, &[confirmed + 1]).await?
+    } else {
+        Vec::new()
+    };
+    let oldest_us = marks.iter().map(|mark| mark.at_us).chain(rows_since_us).min();
+    Ok(Some(Backlog { count: passed + rows, oldest_us, estimated: false }))
+}

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use serde_json::json;
 
 use super::list::not_found;
-use super::overview::{NOBODY, Overview};
+use super::overview::{Lane, NOBODY, Overview};
 use super::scan::{Found, Scan, Standing, classify};
 use super::{Filter, Outbox, Request, State, chain};
 use crate::store::{EventFilter, Parking, Seqs, Session, Ticket};
-use crate::{Error, Result};
+use crate::{Error, Message, Result};
 
 /// The most events in one transaction, and so in one recorded action.
 const STEP: usize = 5000;
@@ -102,7 +102,7 @@ impl Outbox {
             command.write(session, &overview, lane, &events, request.reason.clone()).await?;
             let ids = (events.len() <= NAMED_IDS)
                 .then(|| events.iter().map(|found| &found.message.id).collect::<Vec<_>>());
-            let positions = ranges(events.iter().map(|found| position_of(found)).collect());
+            let positions = ranges(events.iter().map(|found| found.ticket().position).collect());
             let details = json!({ "topic": lane.1, "count": events.len(), "positions": positions, "ids": ids });
             request.record(session, &overview, command.name(), lane.0, details).await?;
         }
@@ -201,15 +201,7 @@ impl Command {
         let now_us = session.now_us().await?;
         let (mut parkings, mut restored) = (Vec::new(), Vec::new());
         for found in events {
-            let ticket = match &found.standing {
-                Standing::Parked(row) => row.ticket,
-                _ => Ticket {
-                    position: position_of(found),
-                    seq: found.seq,
-                    size: found.size,
-                    ..Ticket::default()
-                },
-            };
+            let ticket = found.ticket();
             match self {
                 Command::Retry => parkings.push(Parking::due_now(Ticket { attempts: 0, ..ticket })),
                 Command::Discard => parkings.push(discarded(ticket, reason.clone())),
@@ -217,16 +209,11 @@ impl Command {
                 Command::Replay(_) if ticket.position > lane.position => {
                     restored.push(ticket.position)
                 }
-                Command::Replay(resend) => {
-                    let ticket =
-                        Ticket { chain: 0, resend, attempts: 0, since_us: now_us, ..ticket };
-                    parkings.push(if lane.route().is_some_and(|route| route.hold) {
-                        let ticket = Ticket { chain: chain(key.0, &found.message, true), ..ticket };
-                        Parking { ticket, state: State::Held, error: None, delay: None }
-                    } else {
-                        Parking::due_now(ticket)
-                    });
-                }
+                Command::Replay(number) => parkings.push(resend(
+                    lane,
+                    &found.message,
+                    Ticket { resend: number, since_us: now_us, ..ticket },
+                )),
             }
         }
         session.park(key.0, key.1, &parkings).await?;
@@ -239,16 +226,23 @@ impl Command {
     }
 }
 
+/// The row that has a delivered event sent again.
+pub(super) fn resend(lane: &Lane<'_>, message: &Message, ticket: Ticket) -> Parking {
+    let ticket = Ticket { chain: 0, attempts: 0, ..ticket };
+    if lane.route().is_some_and(|route| !route.hold) {
+        return Parking::due_now(ticket);
+    }
+    // Parking promotes the first of each chain.
+    let ticket = Ticket { chain: chain(lane.key().0, message, true), ..ticket };
+    Parking { ticket, state: State::Held, error: None, delay: None }
+}
+
 fn discarded(ticket: Ticket, reason: Option<String>) -> Parking {
     Parking { ticket, state: State::Discarded, error: reason, delay: None }
 }
 
 fn name_of(found: &Found) -> &str {
     found.destination.as_deref().unwrap_or(NOBODY)
-}
-
-fn position_of(found: &Found) -> i64 {
-    found.message.position.map_or(0, u64::cast_signed)
 }
 
 /// A mistyped id changes nothing, not even the events beside it.

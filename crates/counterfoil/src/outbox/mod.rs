@@ -3,6 +3,7 @@
 mod adopt;
 mod backlog;
 mod commands;
+mod confirmer;
 mod control;
 mod list;
 mod overview;
@@ -16,6 +17,7 @@ mod status;
 use std::time::Duration;
 
 pub use adopt::Adoption;
+pub(crate) use confirmer::{Ask, Confirmer};
 pub use list::{Entry, Report, Skipped};
 use overview::NOBODY;
 pub(crate) use plan::Plan;

@@ -120,6 +120,12 @@ impl<'a> Lane<'a> {
         self.destination.map(|(_, route)| route)
     }
 
+    /// The position up to which there is nothing left to ask a trail about, but for parked rows.
+    pub(super) fn confirmed(&self, overview: &Overview) -> i64 {
+        let pruned_to = overview.pruned_to.get(self.topic).copied().unwrap_or(0);
+        self.cursor.map_or(0, |cursor| cursor.confirmed.max(cursor.skipped_to)).max(pruned_to)
+    }
+
     /// The destination has a cursor here but no longer takes the topic.
     pub(super) fn is_dropped(&self) -> bool {
         self.route().is_some_and(|route| !route.takes_topic(self.topic))

@@ -103,7 +103,13 @@ async fn limits(session: &mut Session, retention: Duration) -> Result<BTreeMap<S
             let bound =
                 bounds.iter().find(|bound| bound.destination == row.name && bound.topic == topic);
             bound
-                .map(|bound| bound.expired_to.min(bound.position))
+                .map(|bound| {
+                    bound.expired_to.min(if route.confirm {
+                        bound.confirmed
+                    } else {
+                        bound.position
+                    })
+                })
                 .or(route.takes_topic(&topic).then_some(0))
         });
         if let Some(expired_to) = expired.min() {
@@ -163,7 +169,11 @@ async fn look(
     retention: Duration,
 ) -> Result<(Vec<Batch>, Vec<bool>)> {
     let mut budget = Budget::new(32 << 20);
-    let mut candidates = session.candidates(topic, range.start, range.end, retention).await?;
+    let confirming =
+        stored_destinations(session).await?.into_iter().filter(|(_, route)| route.confirm);
+    let confirming: Vec<_> = confirming.map(|(row, _)| row.name).collect();
+    let mut candidates =
+        session.candidates(topic, range.start, range.end, retention, &confirming).await?;
     candidates.retain(|candidate| budget.admits(candidate.batch.size));
     if limit == Some(Limit::Discarded)
         && let (Some(first), Some(last)) = (candidates.first(), candidates.last())

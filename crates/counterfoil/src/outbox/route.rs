@@ -14,6 +14,8 @@ pub(crate) struct Route {
     pub(crate) tenants: Vec<String>,
     /// A stuck event holds back its entity's later ones.
     pub(crate) hold: bool,
+    /// Delivered events are kept until a trail confirms them.
+    pub(crate) confirm: bool,
 }
 
 impl Route {

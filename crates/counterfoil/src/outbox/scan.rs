@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::overview::{Lane, Overview};
 use super::{Route, State};
-use crate::store::{EventFilter, EventRow, Mark, ParkedRow, Seqs, Session};
+use crate::store::{EventFilter, EventRow, Mark, ParkedRow, Seqs, Session, Ticket};
 use crate::{Error, Message, Result};
 
 /// The most row numbers that one statement looks through.
@@ -60,6 +60,15 @@ pub(super) enum Standing {
 }
 
 impl Found {
+    /// Its row's ticket, or a new one.
+    pub(super) fn ticket(&self) -> Ticket {
+        let position = self.message.position.map_or(0, u64::cast_signed);
+        match &self.standing {
+            Standing::Parked(row) => row.ticket,
+            _ => Ticket { position, seq: self.seq, size: self.size, ..Ticket::default() },
+        }
+    }
+
     pub(super) fn state(&self) -> Option<State> {
         match &self.standing {
             Standing::Parked(row) => Some(row.state),

@@ -64,6 +64,8 @@ pub struct DestinationStatus {
     pub dead_lettered: u64,
     /// Events that an operator gave up, while they are retained.
     pub discarded: u64,
+    /// With `confirm`: about how many delivered events the trail has not confirmed yet.
+    pub unconfirmed: Option<u64>,
     /// The topic's first events, which came before this destination started.
     pub skipped: u64,
     /// The position up to which every event is delivered or counted above.
@@ -142,7 +144,11 @@ impl Outbox {
                 && lane.destination.is_some_and(|(row, _)| row.lease_left_us <= 0)
                 && backlog.oldest_us.is_none_or(|since| now_us - since < UNNOTICED_US)
                 && !session.is_due(lane.key().0, &[lane.topic]).await?;
-            destinations.push(describe(&overview, &lane, &backlog, may_be_idle, now_us));
+            let mut status = describe(&overview, &lane, &backlog, may_be_idle, now_us);
+            if let Some(unconfirmed) = backlog::unconfirmed(&mut session, &overview, &lane).await? {
+                status.add_unconfirmed(&unconfirmed, now_us);
+            }
+            destinations.push(status);
         }
         session.commit().await?;
         destinations.sort_by(|a, b| (a.name.is_none(), &a.name).cmp(&(b.name.is_none(), &b.name)));
@@ -206,6 +212,7 @@ fn describe(
         position: lane.position.unsigned_abs(),
         head: overview.head(lane.topic).unsigned_abs(),
         pruned_to: overview.pruned_to.get(lane.topic).map_or(0, |position| position.unsigned_abs()),
+        unconfirmed: None,
         holds_pruning: None,
         unavailable_since: time(row.and_then(|row| row.unavailable_us))
             .filter(|_| state == Condition::Unavailable),
@@ -218,6 +225,31 @@ fn describe(
 }
 
 impl DestinationStatus {
+    /// The events that it has neither delivered nor given up, for whatever reason.
+    pub fn undelivered(&self) -> u64 {
+        self.pending
+            + self.retryable_failure
+            + self.deferred
+            + self.held
+            + self.failed
+            + self.dead_lettered
+    }
+
+    fn add_unconfirmed(&mut self, Backlog { count, oldest_us, .. }: &Backlog, now_us: i64) {
+        self.unconfirmed = Some(count.unsigned_abs());
+        let Some(seconds) = oldest_us.map(|since| (now_us - since) as f64 / 1e6) else { return };
+        self.holds_pruning.get_or_insert(format!(
+            "{count} delivered events are kept until the trail confirms them"
+        ));
+        if seconds > LATE_SECONDS && !matches!(self.state, Condition::Paused | Condition::Disabled)
+        {
+            self.problems.push(format!(
+                "the trail has not confirmed an event that was delivered {seconds:.0} s ago; \
+                 check that it runs and reads this destination, and see the relay's log"
+            ));
+        }
+    }
+
     fn pruning_hold(&self) -> Option<String> {
         let counts = [
             (self.pending, State::Pending),

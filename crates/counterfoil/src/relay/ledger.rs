@@ -23,6 +23,7 @@ pub(super) struct Ledger {
     pub(super) settings: Settings,
     pub(super) plan: Plan,
     pub(super) capacity: Capacity,
+    pub(super) buffers: bool,
 }
 
 /// Each cursor, and the last position ahead of it that was discarded.

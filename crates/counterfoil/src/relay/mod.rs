@@ -1,5 +1,6 @@
 //! The relay, which delivers committed events to destinations: at least once, and in order per entity.
 
+mod confirming;
 mod lease;
 mod ledger;
 mod receipts;
@@ -17,6 +18,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use confirming::Confirm;
 pub(crate) use lease::new_owner;
 use ledger::Ledger;
 use sender::Sender;
@@ -27,7 +29,7 @@ use tokio_util::sync::CancellationToken;
 use worker::Worker;
 
 use crate::event::{State, check_name};
-use crate::outbox::{DEFAULT_RETENTION, Outbox};
+use crate::outbox::{Confirmer, DEFAULT_RETENTION, Outbox};
 use crate::transport::Destination;
 use crate::trouble::Trouble;
 use crate::{Database, Error, ErrorKind, Result};
@@ -95,6 +97,7 @@ impl Relay {
             plan: settings.plan(name),
             // Asked here, so that the relay's own tasks call nothing of the user's without a guard.
             capacity: destination.capacity(),
+            buffers: destination.buffers(),
             settings,
         };
         self.destinations.insert(name.to_owned(), (Arc::new(ledger), Arc::new(destination)));
@@ -147,7 +150,7 @@ impl Relay {
     }
 
     /// Completes when none of this relay's destinations has an event that is
-    /// pending or awaits a retry, whichever instance delivers them.
+    /// pending, awaits a retry or awaits its confirmation, whichever instance delivers them.
     ///
     /// It waits through an outage. It does not wait for a paused destination or for
     /// events that are deferred, failed or held behind those. A halted topic is an error.
@@ -177,6 +180,7 @@ impl Relay {
         let mut halted = None;
         for lease in leases.iter().filter(|lease| !lease.paused) {
             let (ledger, _) = &self.destinations[&lease.name];
+            work |= lease.unconfirmed && ledger.plan.route.confirm && ledger.settings.enabled;
             for (topic, head) in heads.iter().filter(|(topic, _)| {
                 ledger.settings.enabled && ledger.plan.route.takes_topic(topic)
             }) {
@@ -239,8 +243,18 @@ impl Relay {
         let (view, beats) = (watch::Sender::default(), watch::Sender::new(None));
         let enabled =
             || self.destinations.iter().filter(|(_, (ledger, _))| ledger.settings.enabled);
-        let mut workers = JoinSet::new();
-        for (_, (ledger, sender)) in enabled() {
+        let (mut services, mut workers) = (JoinSet::new(), JoinSet::new());
+        for (name, (ledger, sender)) in enabled() {
+            if let Some(Confirm(ask)) = ledger.settings.confirm.clone() {
+                let confirmer =
+                    Confirmer::new(Outbox::new(&self.database), name, ask, ledger.buffers);
+                services.spawn(confirming::run(
+                    confirmer,
+                    name.clone(),
+                    owner.to_owned(),
+                    beats.subscribe(),
+                ));
+            }
             let worker = Worker {
                 ledger: ledger.clone(),
                 sender: sender.clone(),
@@ -256,7 +270,6 @@ impl Relay {
             .map(|(_, (ledger, _))| ledger.settings.poll)
             .min()
             .unwrap_or(Duration::from_secs(1));
-        let mut services = JoinSet::new();
         services.spawn(receipts::run(self.database.clone(), view.subscribe()));
         services.spawn(sealer::run(self.database.clone(), poll, view));
         services.spawn(lease::run(

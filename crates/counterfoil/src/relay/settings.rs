@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::Confirm;
 use crate::outbox::{Plan, Route};
 use crate::{Error, Result};
 
@@ -45,6 +46,8 @@ pub struct Settings {
     pub batch_size: Option<usize>,
     /// The most events sent in a second.
     pub max_rate: Option<f64>,
+    /// A trail that the destination leads to. Events are kept until it has them, and what a broker loses is sent again.
+    pub confirm: Option<Confirm>,
 }
 
 /// Where a new destination starts.
@@ -76,6 +79,7 @@ impl Settings {
             poll: Duration::from_millis(80),
             batch_size: None,
             max_rate: None,
+            confirm: None,
         }
     }
 
@@ -94,6 +98,7 @@ impl Settings {
             types: self.types.clone(),
             tenants: self.tenants.clone(),
             hold: self.hold,
+            confirm: self.confirm.is_some(),
         }
     }
 

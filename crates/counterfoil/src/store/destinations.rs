@@ -31,6 +31,8 @@ pub(crate) struct LeaseRow {
     /// The sum of its cursors. Another sum than the owner's shows a lost write.
     pub(crate) saved: i64,
     pub(crate) due: bool,
+    /// It has delivered events that no trail has confirmed.
+    pub(crate) unconfirmed: bool,
 }
 
 #[derive(Clone, sqlx::FromRow)]
@@ -40,6 +42,7 @@ pub(crate) struct CursorRow {
     pub(crate) position: i64,
     pub(crate) skipped_to: i64,
     pub(crate) retries: i64,
+    pub(crate) confirmed: i64,
     pub(crate) halted: Option<String>,
 }
 
@@ -156,7 +159,13 @@ impl Session {
             "SELECT name, owner, until_us - counterfoil.now() AS lease_left_us, fence, paused,
                (SELECT CAST(coalesce(sum(position), 0) AS bigint) FROM counterfoil.cursors WHERE destination = name) AS saved,
                coalesce((SELECT min(due_us) FROM counterfoil.parked WHERE destination = name AND due_us IS NOT NULL)
-                        <= counterfoil.now(), false) AS due
+                        <= counterfoil.now(), false) AS due,
+               (SELECT 1 FROM counterfoil.cursors c JOIN counterfoil.topics t ON t.topic = c.topic
+                WHERE c.destination = name AND (
+                  (c.position > c.confirmed AND c.position > c.skipped_to AND c.position > t.pruned_to)
+                  OR (SELECT min(p.position) FROM counterfoil.parked p
+                      WHERE p.state = 'delivered' AND p.confirmed = false AND p.destination = name AND p.topic = c.topic) IS NOT NULL)
+                LIMIT 1) IS NOT NULL AS unconfirmed
              FROM counterfoil.destinations JOIN counterfoil.leases ON destination = name WHERE name IN ?",
             Value::list(names.iter().copied()),
         ))

@@ -6,9 +6,11 @@
 mod actions;
 mod adopt;
 mod apart;
+mod arrivals;
 mod batches;
 mod borrowed;
 mod capture;
+mod confirmed;
 mod consumers;
 mod database;
 mod destinations;
@@ -30,6 +32,7 @@ use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
 
 pub(crate) use adopt::{OutboxColumns, OutboxTable};
+pub(crate) use arrivals::{Arrival, Explanation};
 pub(crate) use batches::Batch;
 pub use borrowed::Driver;
 pub use capture::Policy;

@@ -11,7 +11,7 @@ use super::sql::{Sql, Value, sql};
 use crate::Result;
 use crate::event::State;
 
-const COLUMNS: &str = "SELECT topic, position, destination, seq, size, coalesce(chain, 0) AS chain, resend, attempts,
+pub(super) const COLUMNS: &str = "SELECT topic, position, destination, seq, size, coalesce(chain, 0) AS chain, resend, attempts,
                               state, error, since_us, due_us, updated_us FROM counterfoil.parked WHERE ";
 
 /// What the relay needs to know of an event to schedule it.
@@ -97,12 +97,14 @@ impl Session {
                         ticket.since_us.into(),
                         delay.map(|delay| now + delay.as_micros().min(1 << 60) as i64).into(),
                         now.into(),
+                        false.into(),
                     ]
                 }));
             self.execute(sql!(
                 "INSERT INTO counterfoil.parked VALUES ? ON CONFLICT (topic, position, destination) DO UPDATE
                  SET chain = excluded.chain, resend = excluded.resend, attempts = excluded.attempts, state = excluded.state,
-                     error = excluded.error, since_us = excluded.since_us, due_us = excluded.due_us, updated_us = excluded.updated_us",
+                     error = excluded.error, since_us = excluded.since_us, due_us = excluded.due_us, updated_us = excluded.updated_us,
+                     confirmed = false",
                 rows,
             ))
             .await?;
@@ -294,7 +296,7 @@ impl Session {
     ) -> Result<()> {
         let select = sql!(
             "INSERT INTO counterfoil.parked
-             SELECT topic, position, ?, seq, size, chain, resend, attempts, state, error, since_us, due_us, updated_us",
+             SELECT topic, position, ?, seq, size, chain, resend, attempts, state, error, since_us, due_us, updated_us, false",
             to,
         );
         self.execute(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::batches::COLUMNS;
-use super::sql::sql;
+use super::sql::{Value, sql};
 use super::{Batch, Seqs, Session};
 use crate::Result;
 
@@ -14,6 +14,7 @@ pub(crate) struct Bound {
     pub(crate) destination: String,
     pub(crate) topic: String,
     pub(crate) position: i64,
+    pub(crate) confirmed: i64,
     /// The last position that it passed longer ago than the retention.
     pub(crate) expired_to: i64,
 }
@@ -22,7 +23,7 @@ pub(crate) struct Bound {
 pub(crate) struct Candidate {
     #[sqlx(flatten)]
     pub(crate) batch: Batch,
-    /// One of its events is parked, was settled within the retention, or awaits its receipt.
+    /// One of its events is parked, was settled within the retention, or awaits its confirmation or receipt.
     pub(crate) kept: bool,
 }
 
@@ -42,7 +43,8 @@ impl Session {
 
     pub(crate) async fn bounds(&mut self, retention: Duration) -> Result<Vec<Bound>> {
         self.all(sql!(
-            "SELECT destination, topic, position, coalesce((
+            "SELECT destination, topic, position,
+               CASE WHEN confirmed > skipped_to THEN confirmed ELSE skipped_to END AS confirmed, coalesce((
                SELECT m.position - 1 FROM counterfoil.marks m
                WHERE m.destination = c.destination AND m.topic = c.topic AND m.at_us > counterfoil.now() - ?
                ORDER BY m.at_us LIMIT 1), position) AS expired_to
@@ -59,11 +61,13 @@ impl Session {
         after: i64,
         upto: i64,
         retention: Duration,
+        confirming: &[String],
     ) -> Result<Vec<Candidate>> {
         self.all(sql!(COLUMNS).then(sql!(
             ", (SELECT 1 FROM counterfoil.parked p
                 WHERE p.topic = b.topic AND p.position BETWEEN b.first_position AND b.last_position
-                  AND (p.state NOT IN ('delivered', 'discarded') OR p.updated_us > counterfoil.now() - ?)
+                  AND (p.state NOT IN ('delivered', 'discarded') OR p.updated_us > counterfoil.now() - ?
+                       OR (p.state = 'delivered' AND NOT p.confirmed AND p.destination || '' IN ?))
                 LIMIT 1) IS NOT NULL
                OR EXISTS (SELECT 1 FROM counterfoil.due_receipts) AND (
                  SELECT 1 FROM counterfoil.events e WHERE e.seq BETWEEN b.low_seq AND b.high_seq AND (
@@ -74,6 +78,7 @@ impl Session {
                AND last_position <= 2000 + (SELECT min(last_position) FROM counterfoil.batches WHERE topic = ? AND last_position > ?)
              ORDER BY last_position",
             retention,
+            Value::list(confirming),
             topic,
             after,
             upto,

@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use sha2::{Digest, Sha256};
 
 use super::writer::{Entry, Writer};
-use super::{CONSUMER, OWN, Trail, apart, leaf};
+use super::{CONSUMER, OWN, Trail, apart, arrivals, leaf};
 use crate::store::{Known, Session};
 use crate::transport::{Capacity, Delivery, Destination, Outcome, Received, Unreadable};
 use crate::{Message, Result};
@@ -57,9 +56,12 @@ impl Trail {
         };
         for (Entry { message, .. }, verdict) in entries.iter().zip(&verdicts) {
             if *verdict == Verdict::Conflict {
-                apart::keep_conflict(&mut writer.session, message, &fingerprint(message)).await?;
+                apart::keep_conflict(&mut writer.session, message, message.digest().as_bytes())
+                    .await?;
             }
         }
+        let now_us = writer.now.as_microsecond();
+        arrivals::note(&mut writer.session, &entries, now_us).await?;
         let mut verdicts = verdicts.iter();
         entries.retain(|_| verdicts.next() == Some(&Verdict::New));
         apart::append_new(&mut writer, entries).await?;
@@ -79,7 +81,7 @@ async fn judge(session: &mut Session, entries: &[Entry]) -> Result<Vec<Verdict>>
         let identity = (&*message.source, &*message.id);
         let is_same = match (known.get(&identity), firsts.get(&identity)) {
             (Some(known), _) => is_known(message, known),
-            (None, Some(first)) => fingerprint(message) == fingerprint(first),
+            (None, Some(first)) => message.digest() == first.digest(),
             (None, None) => {
                 firsts.insert(identity, message);
                 return Verdict::New;
@@ -103,6 +105,10 @@ impl Destination for Trail {
     fn capacity(&self) -> Capacity {
         // One at a time, so that a source's events are recorded in about the order of their positions.
         Capacity { batch_size: 2000, batches: 1, atomic: true }
+    }
+
+    fn buffers(&self) -> bool {
+        false
     }
 }
 
@@ -130,13 +136,4 @@ fn is_known(message: &Message, known: &Known) -> bool {
     (&message.topic, &message.r#type) == (&known.topic, &known.r#type)
         && message.occurred_at.is_none_or(|time| time == known.occurred_at.0)
         && known.salt.as_ref().is_none_or(|salt| leaf::digest(salt, message)[..] == known.digest)
-}
-
-/// Equal for messages of one identity that say the same.
-fn fingerprint(message: &Message) -> [u8; 32] {
-    let outside = format!(
-        "{:?}",
-        (&message.topic, &message.r#type, message.occurred_at.map(Timestamp::as_microsecond))
-    );
-    leaf::digest(&Sha256::digest(outside), message)
 }

@@ -1,5 +1,6 @@
 //! Feeding the trail from a broker.
 
+use super::confirm::Watched;
 use super::{CONSUMER, Trail};
 use crate::inbox::reading::{self, Sink, Turn};
 use crate::store::Standing;
@@ -12,7 +13,7 @@ use crate::{Database, Message, Result};
 /// cannot take is kept in the [`Inbox`](crate::inbox::Inbox).
 pub struct Consumer<I> {
     gate: Gate,
-    input: I,
+    input: Watched<I>,
 }
 
 /// The way into the trail from one input.
@@ -29,7 +30,7 @@ impl Trail {
     /// An event that it refused and an operator retries goes to a consumer of the same `name`.
     pub fn consumer<I: Input>(&self, name: &str, input: I) -> Consumer<I> {
         let gate = Gate { trail: self.clone(), name: name.to_owned(), sources: Vec::new() };
-        Consumer { gate, input }
+        Consumer { gate, input: Watched::new(self, name, input) }
     }
 }
 

@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256};
 
 use super::tree::{self, Hash};
 use crate::Message;
+use crate::event::digest::{field, number};
 
 const VERSION: u8 = 1;
 pub(super) const SALT_BYTES: usize = 16;
@@ -15,18 +16,8 @@ pub(super) fn digest(salt: &[u8], message: &Message) -> Hash {
     let mut hash = Sha256::new();
     let put = &mut |bytes: &[u8]| hash.update(bytes);
     field(put, Some(salt));
-    content(message).for_each(|bytes| field(put, bytes));
+    message.content().for_each(|bytes| field(put, bytes));
     hash.finalize().into()
-}
-
-/// All that an erasure removes, but for the salt.
-pub(super) fn content(message: &Message) -> impl Iterator<Item = Option<&[u8]>> {
-    let Message { entity, actor, tenant, correlation_id, traceparent, content_type, .. } = message;
-    let texts = [entity, actor, tenant, correlation_id, traceparent, content_type];
-    let headers = message.headers.iter().flat_map(|(name, value)| [name, value]);
-    (texts.into_iter().map(|text| text.as_ref().map(String::as_bytes)))
-        .chain([message.data.as_deref()])
-        .chain(headers.map(|text| Some(text.as_bytes())))
 }
 
 /// The leaf: all that an erasure leaves.
@@ -60,16 +51,6 @@ pub(super) fn identity(leaf: &[u8]) -> Option<(&str, &str)> {
         str::from_utf8(text).ok()
     };
     Some((text()?, text()?))
-}
-
-fn number(put: &mut impl FnMut(&[u8]), number: Option<i64>) {
-    field(put, number.map(i64::to_be_bytes).as_ref().map(|bytes| &bytes[..]));
-}
-
-/// Four bytes of length and then the bytes. Null is a length of all ones.
-fn field(put: &mut impl FnMut(&[u8]), bytes: Option<&[u8]>) {
-    put(&bytes.map_or(u32::MAX, |bytes| bytes.len() as u32).to_be_bytes());
-    put(bytes.unwrap_or_default());
 }
 
 #[cfg(test)]

@@ -2,10 +2,13 @@
 
 mod apart;
 mod append;
+mod arrivals;
 mod checkpoint;
+mod confirm;
 mod consumer;
 mod erase;
 mod export;
+mod holes;
 mod key;
 mod leaf;
 mod nodes;
@@ -24,6 +27,7 @@ pub use checkpoint::Checkpoint;
 pub use consumer::Consumer;
 pub use erase::Erased;
 pub use export::Export;
+pub use holes::{Arrivals, Hole, Sent};
 pub use key::{SigningKey, VerifierKey};
 pub use proof::{ConsistencyProof, InclusionProof};
 pub use query::Query;

@@ -18,6 +18,8 @@ pub struct Status {
     pub duplicates: u64,
     /// How often a message could not be stored, ever.
     pub failures: u64,
+    /// The positions that have not arrived although a later one has, and are not explained.
+    pub missing: u64,
     /// The events that came with the identity of a stored one and other content.
     pub conflicts: u64,
     /// The messages that are kept apart because they are not events, or not from an allowed source.
@@ -31,7 +33,9 @@ pub struct Status {
 impl Trail {
     /// The trail's size, how much of it is signed, and what it has kept apart.
     pub async fn status(&self) -> Result<Status> {
+        let arrivals = self.arrivals(&[]).await?;
         let mut session = self.database.session().await?;
+        let now_us = session.now_us().await?;
         let stored = session.bookmark(checkpoint::BOOKMARK).await?;
         let checkpoint = stored.as_ref().map(|(_, note)| checkpoint::stored(note)).transpose();
         let fits = async {
@@ -66,6 +70,7 @@ impl Trail {
                 .iter()
                 .filter(|(count, _)| *count > 0)
                 .map(|(count, what)| format!("{count} {what}"))
+                .chain(arrivals.iter().filter_map(|arrivals| arrivals.problem(now_us)))
                 .chain(damage)
                 .collect(),
             signed: checkpoint.ok().flatten().map(|checkpoint| checkpoint.size()),
@@ -73,6 +78,7 @@ impl Trail {
             size: size.unsigned_abs(),
             duplicates: inbox.duplicates,
             failures: inbox.failures,
+            missing: arrivals.iter().map(|arrivals| arrivals.missing).sum(),
             conflicts: conflicts.unsigned_abs(),
             bad_messages,
         })

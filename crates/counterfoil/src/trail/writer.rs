@@ -30,7 +30,7 @@ impl Entry {
 pub(super) struct Writer {
     pub(super) session: Session,
     tree: Tree,
-    now: Timestamp,
+    pub(super) now: Timestamp,
 }
 
 impl Writer {

@@ -45,6 +45,12 @@ pub trait Destination: Send + Sync + 'static {
     fn capacity(&self) -> Capacity {
         Capacity::default()
     }
+
+    /// Whether an acknowledged event can still be on its way to a trail. If not, one
+    /// that a [`Confirmation`](super::Confirmation) finds missing is sent again without a wait.
+    fn buffers(&self) -> bool {
+        true
+    }
 }
 
 /// How much a destination takes at once.

@@ -1,8 +1,10 @@
 //! The seam between Counterfoil and brokers: a [`Destination`] takes events from
-//! the relay, and an [`Input`] hands them to the trail or an inbox.
+//! the relay, and an [`Input`] hands them to the trail or an inbox. A
+//! [`Confirmation`] tells the relay what a broker has lost on the way.
 
 #[cfg(feature = "amqp")]
 mod amqp;
+mod confirmation;
 #[cfg(feature = "kafka")]
 mod debezium;
 mod destination;
@@ -25,6 +27,7 @@ mod wire;
 
 #[cfg(feature = "amqp")]
 pub use amqp::AmqpDestination;
+pub use confirmation::{Answer, Confirmation, Question, Verdict};
 pub use destination::{Capacity, Delivery, Destination, Outcome};
 pub use endpoint::{Endpoint, Format, Tls};
 #[cfg(feature = "file")]
@@ -38,5 +41,5 @@ pub use nats::{NatsDestination, NatsInput};
 pub use redis::{RedisDestination, RedisInput};
 pub use subject::Subject;
 #[cfg(feature = "webhook")]
-pub use webhook::WebhookDestination;
+pub use webhook::{RemoteTrail, WebhookDestination};
 pub use wire::Binding;

@@ -7,6 +7,7 @@ mod support;
 mod adopt;
 mod audit;
 mod capture;
+mod completeness;
 mod delivery;
 #[cfg(all(feature = "nats", feature = "redis"))]
 mod inbox;

@@ -46,7 +46,7 @@ async fn play(scenarios: &[Scenario]) -> Result<Vec<Evidence>> {
     for &scenario in scenarios {
         tracing::info!("{scenario}: {}", scenario.about());
         let played = async {
-            let mut rig = Rig::start(&postgres, scenario.services()).await?;
+            let mut rig = Rig::start(&postgres, scenario).await?;
             let pending_seen = scenario.play(&mut rig).await?;
             Evidence::gather(scenario, pending_seen, &rig).await
         };

@@ -12,6 +12,7 @@ use counterfoil_testkit::{Nats, Postgres, Process, Proxy, Scratch};
 use sqlx::PgPool;
 use sqlx::postgres::PgPoolOptions;
 
+use super::scenarios::Scenario;
 use crate::commands::demo;
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -26,7 +27,7 @@ pub(super) struct Rig {
     pub(super) broker: Nats,
     trail: Trail,
     committed: Mutex<Vec<Message>>,
-    _trail_process: Process,
+    pub(super) trail_process: Process,
     _configs: Scratch,
 }
 
@@ -39,19 +40,25 @@ pub(super) struct Service {
 
 impl Rig {
     /// Starts everything, and returns once an event of each service has reached the trail.
-    pub(super) async fn start(postgres: &Postgres, names: &[&'static str]) -> Result<Rig> {
+    pub(super) async fn start(postgres: &Postgres, scenario: Scenario) -> Result<Rig> {
         let (configs, broker) = (Scratch::new()?, Nats::start().await?);
         let network = Proxy::start(broker.port()).await?;
 
         let (url, audit) = database(postgres, &Setup::new()).await?;
-        let config = format!("trail.database = {url:?}\ntrail.inputs.all.url = {:?}", broker.url());
-        let _trail_process = run(&configs, "trail", &config)?;
+        let trail_database = format!("trail.database = {url:?}");
+        let config = format!("{trail_database}\ntrail.inputs.all.url = {:?}", broker.url());
+        let trail_process = run(&configs, "trail", &config)?;
 
         let mut services = Vec::new();
-        for &name in names {
+        for &name in scenario.services() {
             let (url, outbox) = database(postgres, &Setup::new().source(name)).await?;
+            let (trail, confirm) = if scenario.confirms() {
+                (&*trail_database, "confirm = 'trail:'")
+            } else {
+                ("", "")
+            };
             let config = format!(
-                "database = {url:?}\ndestinations.audit = {{ url = {:?}, topics = ['audit'] }}",
+                "database = {url:?}\n{trail}\n[destinations.audit]\nurl = {:?}\ntopics = ['audit']\n{confirm}",
                 network.url(&broker.url())
             );
             let relay = run(&configs, name, &config)?;
@@ -63,7 +70,7 @@ impl Rig {
         }
         let (trail, committed) = (Trail::new(&audit), Mutex::default());
         let rig =
-            Rig { services, network, broker, trail, committed, _trail_process, _configs: configs };
+            Rig { services, network, broker, trail, committed, trail_process, _configs: configs };
         ensure!(
             rig.settle().await?.is_some(),
             "no event reached the trail, even before the failure; the relay's log: {}",
@@ -99,10 +106,7 @@ impl Rig {
 
     /// The events that the outboxes have not delivered, for whatever reason.
     pub(super) async fn pending(&self) -> Result<u64> {
-        let undelivered = |of: &DestinationStatus| {
-            of.pending + of.retryable_failure + of.deferred + of.held + of.failed + of.dead_lettered
-        };
-        Ok(self.destinations().await?.iter().map(undelivered).sum())
+        Ok(self.destinations().await?.iter().map(DestinationStatus::undelivered).sum())
     }
 
     /// Waits until a relay reports that the broker is unavailable.
@@ -111,6 +115,17 @@ impl Rig {
             Ok(self.destinations().await?.iter().any(|of| of.state == Condition::Unavailable))
         });
         seen.await?.map(drop).context("the relay never reported the failure")
+    }
+
+    /// Waits until the broker has acknowledged everything, and returns how much the trail has not confirmed.
+    pub(super) async fn see_acknowledged(&self) -> Result<u64> {
+        let unconfirmed = async || {
+            anyhow::Ok(self.destinations().await?.iter().filter_map(|of| of.unconfirmed).sum())
+        };
+        let owed = self.committed().len() as u64;
+        let seen = wait(async || Ok(self.pending().await? == 0 && unconfirmed().await? == owed));
+        seen.await?.context("the broker never acknowledged the events")?;
+        unconfirmed().await
     }
 
     /// How long it took until the trail was full and nothing pending, if that came about.

@@ -1,4 +1,4 @@
-//! What goes wrong in each scenario. To add one, add a variant and its function.
+//! What goes wrong in each scenario.
 
 use std::fmt;
 use std::pin::pin;
@@ -23,6 +23,8 @@ pub(super) enum Scenario {
     NetworkCut,
     /// The relay gets kill -9 with 10 events pending, and starts again
     ProcessKill,
+    /// The broker acknowledges 20 events and loses its disk before the trail has read them
+    DiskLoss,
     /// Three services with their own outboxes run 946 workflows of seven events
     Load,
 }
@@ -39,12 +41,18 @@ impl Scenario {
         }
     }
 
+    /// Whether the relays have the trail confirm their deliveries.
+    pub(super) fn confirms(self) -> bool {
+        matches!(self, Scenario::DiskLoss)
+    }
+
     /// Causes the failure, sees it, and ends it. Returns the events that were seen pending meanwhile.
     pub(super) async fn play(self, rig: &mut Rig) -> Result<u64> {
         match self {
             Scenario::BrokerOutage => broker_outage(rig).await,
             Scenario::NetworkCut => network_cut(rig).await,
             Scenario::ProcessKill => process_kill(rig).await,
+            Scenario::DiskLoss => disk_loss(rig).await,
             Scenario::Load => load(rig).await,
         }
     }
@@ -81,6 +89,18 @@ async fn process_kill(rig: &mut Rig) -> Result<u64> {
     Ok(pending)
 }
 
+/// Nothing is pending here, so it returns the events that the trail had not confirmed.
+async fn disk_loss(rig: &mut Rig) -> Result<u64> {
+    rig.trail_process.terminate().await?;
+    commit(rig, 20).await?;
+    let unconfirmed = rig.see_acknowledged().await?;
+    rig.broker.kill().await?;
+    rig.broker.wipe()?;
+    rig.broker.start_again().await?;
+    rig.trail_process.start()?;
+    Ok(unconfirmed)
+}
+
 /// Nothing fails here, so it returns the largest backlog that it saw.
 async fn load(rig: &Rig) -> Result<u64> {
     let workflows = stream::iter((1..=LOAD_WORKFLOWS).map(Ok));
@@ -105,9 +125,14 @@ async fn load(rig: &Rig) -> Result<u64> {
 
 /// Commits `count` steps, and waits until the relay has tried to send them and failed.
 async fn commit_in_outage(rig: &Rig, count: usize) -> Result<u64> {
+    commit(rig, count).await?;
+    rig.see_outage().await?;
+    rig.pending().await
+}
+
+async fn commit(rig: &Rig, count: usize) -> Result<()> {
     for step in (1..).flat_map(workload::workflow).take(count) {
         rig.commit(&Step { service: 0, ..step }).await?;
     }
-    rig.see_outage().await?;
-    rig.pending().await
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod erase;
 mod export;
+pub(super) mod holes;
 mod key;
 mod prove;
 mod search;
@@ -29,6 +30,10 @@ pub(crate) enum Command {
     Erase(erase::Args),
     /// Print the key that verifies checkpoints, or make or rotate a signing key
     Key(key::Args),
+    /// List the positions that have not arrived, by source and topic
+    Holes,
+    /// Put on record that missing positions will never arrive, and why
+    Explain(holes::Explain),
     /// Make the tree's stored hashes again from the records
     Rebuild,
 }
@@ -98,6 +103,8 @@ pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result
         Command::Prove(args) => prove::run(args, config, trail, json).await,
         Command::Erase(args) => erase::run(args, config, trail, json).await,
         Command::Key(args) => key::run(args, config, trail, json).await,
+        Command::Holes => holes::list(config, trail, json).await,
+        Command::Explain(args) => holes::explain(args, trail, json).await,
         Command::Rebuild => match trail.rebuild().await? {
             size if json => output::json(&serde_json::json!({ "size": size })),
             size => {

@@ -1,6 +1,7 @@
 //! `counterfoil verify`.
 
 mod receipt;
+mod completeness;
 
 use std::fs::File;
 use std::io::BufReader;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use completeness::Completeness;
 use counterfoil::trail::{
     Checkpoint, SigningKey, Trail, Trust, Verification, VerifierKey, verify_file,
 };
@@ -42,6 +44,9 @@ struct Report {
     integrity: Verification,
     /// The size of the signer's own last checkpoint, if the trail was compared with it.
     signer_checkpoint: Option<u64>,
+    /// A file cannot show what never arrived.
+    #[serde(flatten)]
+    completeness: Option<Completeness>,
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
@@ -74,7 +79,7 @@ fn offline(path: &Path, trust: &Trust, bar: &ProgressBar) -> Result<Report> {
         bar.set_length(file.metadata()?.len());
         verify_file(BufReader::with_capacity(1 << 16, bar.wrap_read(file)), trust)?
     };
-    Ok(Report { ok: integrity.intact, integrity, signer_checkpoint: None })
+    Ok(Report { ok: integrity.intact, integrity, signer_checkpoint: None, completeness: None })
 }
 
 async fn live(config: &Config, mut trust: Trust, bar: &ProgressBar) -> Result<Report> {
@@ -93,11 +98,13 @@ async fn live(config: &Config, mut trust: Trust, bar: &ProgressBar) -> Result<Re
         bar.set_position(done);
     };
     let integrity = trail.verify(&trust, progress).await?;
+    let completeness = completeness::check(config, &trail).await?;
     database.close().await;
-    Ok(Report { ok: integrity.intact, integrity, signer_checkpoint })
+    let ok = integrity.intact && completeness.complete;
+    Ok(Report { ok, integrity, signer_checkpoint, completeness: Some(completeness) })
 }
 
-fn print(Report { integrity, signer_checkpoint, .. }: &Report) -> Result<()> {
+fn print(Report { integrity, signer_checkpoint, completeness, .. }: &Report) -> Result<()> {
     let Verification { records, erased, signed, problems, problem_count, unchecked, .. } =
         integrity;
     let mut lines = vec![match (&integrity.proved, integrity.first_bad) {
@@ -119,6 +126,7 @@ fn print(Report { integrity, signer_checkpoint, .. }: &Report) -> Result<()> {
         )
     }));
     lines.extend(unchecked.iter().map(|what| format!("Not checked: {what}.")));
+    lines.extend(completeness.iter().flat_map(Completeness::lines));
     lines.iter().try_for_each(|line| output::line(printable(line)))
 }
 

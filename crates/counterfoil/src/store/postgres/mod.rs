@@ -20,6 +20,8 @@ pub(super) const MIGRATIONS: &[&str] = &[concat!(
     "\n",
     include_str!("v1/trail.sql"),
     "\n",
+    include_str!("v1/arrivals.sql"),
+    "\n",
     include_str!("v1/inbox.sql"),
     "\n",
     include_str!("v1/capture.sql"),

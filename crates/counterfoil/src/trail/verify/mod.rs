@@ -69,7 +69,7 @@ pub(super) fn rehash(record: &Record) -> Result<Hash, &'static str> {
         (None, None) => return Err("lost its salt with no record of an erasure"),
         (None, Some(_))
             if record.event.source != OWN
-                && leaf::content(&record.event).all(|field| field.is_none()) => {}
+                && record.event.content().all(|field| field.is_none()) => {}
         (_, Some(_)) => {
             return Err("was altered: it is marked as erased, but is not as an erasure leaves it");
         }

@@ -1,32 +1,28 @@
 //! Webhooks: one signed HTTP POST for each event.
 
+mod client;
 mod headers;
 mod outcome;
+mod remote_trail;
 mod signature;
 
 use std::fmt;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use percent_encoding::percent_decode_str;
-use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Proxy, Response, redirect, retry};
-use secrecy::ExposeSecret;
+use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName};
+use reqwest::{Client, Response};
 use tokio::sync::Semaphore;
 use url::Url;
 
+pub use self::remote_trail::RemoteTrail;
 use self::signature::Signer;
-use super::{Capacity, Delivery, Destination, Endpoint, Outcome, Received, tls};
-use crate::{Error, Result};
+use super::{Capacity, Delivery, Destination, Endpoint, Outcome, Received};
+use crate::Result;
 
 const MAX_REQUESTS: usize = 32;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Many servers close an idle connection after five seconds, and a request that crosses that close fails.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_DRAIN_BYTES: usize = 64 * 1024;
 const MAX_DRAIN_TIME: Duration = Duration::from_millis(100);
 
@@ -55,35 +51,9 @@ impl WebhookDestination {
     /// Checks the settings and reads the certificates. It does not connect.
     pub fn new(endpoint: &Endpoint) -> Result<WebhookDestination> {
         endpoint.allow_only("a webhook", &["secret", "tls", "options.token", "options.proxy"])?;
-        let mut url = http_url("url", endpoint.url.expose_secret())?;
-        let authorization = take_authorization(&mut url, endpoint)?;
-        // The relay owns retries and the overall timeout. Everything else that could
-        // send an event twice, or elsewhere, or depend on the environment, is off.
-        let mut client = Client::builder()
-            .tls_backend_preconfigured(tls::client_config(&endpoint.tls, url.scheme() == "https")?)
-            .http1_only()
-            .redirect(redirect::Policy::none())
-            .referer(false)
-            .retry(retry::never())
-            .no_proxy()
-            .no_decompression()
-            .no_hickory_dns()
-            .connection_verbose(false)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .pool_max_idle_per_host(MAX_REQUESTS)
-            .tcp_nodelay(true)
-            .tcp_keepalive(Duration::from_secs(15))
-            .user_agent(concat!("counterfoil/", env!("CARGO_PKG_VERSION")))
-            .default_headers(
-                authorization.map(|value| (AUTHORIZATION, value)).into_iter().collect(),
-            );
-        if let Some(proxy) = endpoint.options.get("proxy") {
-            let proxy = Proxy::all(http_url("options.proxy", proxy.expose_secret())?);
-            client = client.proxy(proxy.map_err(|error| Error::config(error.without_url()))?);
-        }
+        let (client, url) = client::of(endpoint)?;
         Ok(WebhookDestination {
-            client: client.build().map_err(Error::config)?,
+            client,
             url,
             signer: Signer::new(&endpoint.secrets)?,
             requests: Semaphore::new(MAX_REQUESTS),
@@ -150,38 +120,6 @@ impl fmt::Debug for WebhookDestination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("WebhookDestination").field(&self.url.origin().ascii_serialization()).finish()
     }
-}
-
-fn http_url(setting: &str, text: &str) -> Result<Url> {
-    match Url::parse(text) {
-        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        Ok(_) => {
-            Err(Error::config(format_args!("`{setting}` must start with http:// or https://")))
-        }
-        Err(error) => Err(Error::config(format_args!("`{setting}` is not a URL: {error}"))),
-    }
-}
-
-/// The `Authorization` header, if any. The URL loses its user and password.
-fn take_authorization(url: &mut Url, endpoint: &Endpoint) -> Result<Option<HeaderValue>> {
-    let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-    let _ = (url.set_username(""), url.set_password(None));
-    let token = endpoint.options.get("token").map(|token| token.expose_secret().trim());
-    let value = match (login.as_str(), token) {
-        (":", None) => return Ok(None),
-        (":", Some("")) => return Err(Error::config("`options.token` is empty")),
-        (":", Some(token)) => format!("Bearer {token}"),
-        (login, None) => {
-            format!("Basic {}", BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(login))))
-        }
-        (_, Some(_)) => {
-            return Err(Error::config("`url` has a user and `options.token` is set; keep one"));
-        }
-    };
-    let mut value = HeaderValue::try_from(value)
-        .map_err(|_| Error::config("`options.token` holds a control character"))?;
-    value.set_sensitive(true);
-    Ok(Some(value))
 }
 
 /// Reads a short body to its end, only so that the connection can be used again.

@@ -34,11 +34,15 @@ pub(super) fn of_answer(status: StatusCode, headers: &HeaderMap) -> Outcome {
 }
 
 pub(super) fn of_failure(error: reqwest::Error) -> Outcome {
+    Outcome::unavailable(describe(error))
+}
+
+pub(super) fn describe(error: reqwest::Error) -> String {
     // Only the innermost cause says what happened, and only the outermost quotes the URL.
     let error = error.without_url();
     let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
     let what = if error.is_connect() { "cannot connect to" } else { "no answer from" };
-    Outcome::unavailable(format_args!("{what} the endpoint: {}", cause.unwrap_or(&error)))
+    format!("{what} the endpoint: {}", cause.unwrap_or(&error))
 }
 
 /// A delay of zero is none, so that the relay's own keeps it from spinning.

@@ -22,6 +22,7 @@ CREATE TABLE counterfoil.cursors (
   position    bigint NOT NULL,
   skipped_to  bigint NOT NULL, -- where it started
   retries     bigint NOT NULL DEFAULT 0,
+  confirmed   bigint NOT NULL DEFAULT 0, -- with `confirm`: the trail has what was plainly delivered up to here
   halted      text,
   PRIMARY KEY (destination, topic)
 ) WITH (fillfactor = 20);
@@ -53,10 +54,13 @@ CREATE TABLE counterfoil.parked (
   since_us    bigint NOT NULL,
   due_us      bigint,
   updated_us  bigint NOT NULL,
+  confirmed   boolean NOT NULL DEFAULT false,
   PRIMARY KEY (topic, position, destination)
 );
 CREATE INDEX parked_due ON counterfoil.parked (destination, due_us) WHERE due_us IS NOT NULL;
 CREATE INDEX parked_by_chain ON counterfoil.parked (chain, position) WHERE chain IS NOT NULL;
+CREATE INDEX parked_unconfirmed ON counterfoil.parked (confirmed, destination, topic, position)
+  WHERE state = 'delivered' AND confirmed = false;
 CREATE INDEX parked_by_state ON counterfoil.parked (state, destination, topic, seq);
 
 -- How many rows are parked in each state but `delivered`, so that status never counts them.

@@ -22,6 +22,7 @@ CREATE TABLE counterfoil_cursors (
   position    INTEGER NOT NULL,
   skipped_to  INTEGER NOT NULL,
   retries     INTEGER NOT NULL DEFAULT 0,
+  confirmed   INTEGER NOT NULL DEFAULT 0,
   halted      TEXT,
   PRIMARY KEY (destination, topic)
 );
@@ -50,10 +51,13 @@ CREATE TABLE counterfoil_parked (
   since_us    INTEGER NOT NULL,
   due_us      INTEGER,
   updated_us  INTEGER NOT NULL,
+  confirmed   BOOLEAN NOT NULL DEFAULT false,
   PRIMARY KEY (topic, position, destination)
 );
 CREATE INDEX counterfoil_parked_due ON counterfoil_parked (destination, due_us) WHERE due_us IS NOT NULL;
 CREATE INDEX counterfoil_parked_by_chain ON counterfoil_parked (chain, position) WHERE chain IS NOT NULL;
+CREATE INDEX counterfoil_parked_unconfirmed ON counterfoil_parked (confirmed, destination, topic, position)
+  WHERE state = 'delivered' AND confirmed = false;
 CREATE INDEX counterfoil_parked_by_state ON counterfoil_parked (state, destination, topic, seq);
 
 CREATE TABLE counterfoil_tallies (

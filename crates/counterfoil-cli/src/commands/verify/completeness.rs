@@ -1,0 +1,113 @@
+//! The half of `verify` that asks whether anything is missing.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use counterfoil::outbox::DestinationStatus;
+use counterfoil::trail::{Arrivals, Trail};
+use serde::Serialize;
+
+use crate::commands::trail::holes;
+use crate::config::Config;
+use crate::output::count;
+
+/// On a running system some events are always on their way. They get this long to arrive.
+const SECOND_LOOK: Duration = Duration::from_secs(3);
+const HOLES_TOLD: usize = 10;
+
+/// The rates are shares from 0 to 1.
+#[derive(Serialize)]
+pub(super) struct Completeness {
+    pub(super) complete: bool,
+    missing: u64,
+    conflicts: u64,
+    /// Records that repeat another's source and id.
+    duplicates: u64,
+    /// Known only if the config has the outbox.
+    pending: Option<u64>,
+    completeness_rate: f64,
+    duplicate_rate: f64,
+    pending_rate: Option<f64>,
+    arrivals: Vec<Arrivals>,
+}
+
+pub(super) async fn check(config: &Config, trail: &Trail) -> Result<Completeness> {
+    let (source, feeders) = holes::feeders(config).await?;
+    let sent = holes::sent(config, &source, &feeders);
+    let mut arrivals = trail.arrivals(&sent).await?;
+    if arrivals.iter().any(|arrivals| arrivals.missing > 0) {
+        tokio::time::sleep(SECOND_LOOK).await;
+        let before = std::mem::replace(&mut arrivals, trail.arrivals(&sent).await?);
+        for now in &mut arrivals {
+            let then =
+                before.iter().find(|then| (&then.source, &then.topic) == (&now.source, &now.topic));
+            let seen_to = then.map_or(0, |then| then.last);
+            // A hole that has opened since is as young as those were.
+            let young =
+                now.holes.extract_if(.., |hole| hole.explanation.is_none() && hole.first > seen_to);
+            now.missing -= young.map(|hole| hole.last - hole.first + 1).sum::<u64>();
+        }
+    }
+    let (status, duplicates) = (trail.status().await?, trail.count_stored_twice().await?);
+    let (arrived, missing) = arrivals
+        .iter()
+        .fold((0, 0), |(arrived, missing), of| (arrived + of.arrived, missing + of.missing));
+    let pending = (!feeders.is_empty())
+        .then(|| feeders.iter().map(DestinationStatus::undelivered).sum::<u64>());
+    let staged: u64 = feeders
+        .iter()
+        .map(|feeder| (feeder.position + feeder.pending).max(feeder.head) - feeder.skipped)
+        .sum();
+    let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+    Ok(Completeness {
+        complete: missing + status.conflicts + duplicates == 0,
+        completeness_rate: 1.0 - share(missing, arrived + missing),
+        duplicate_rate: share(duplicates, status.size),
+        pending_rate: pending.map(|pending| share(pending, staged).min(1.0)),
+        conflicts: status.conflicts,
+        missing,
+        duplicates,
+        pending,
+        arrivals,
+    })
+}
+
+impl Completeness {
+    pub(super) fn lines(&self) -> Vec<String> {
+        // Rounding must not make 100% of a loss, or 0% of a duplicate.
+        let percent = |rate: f64| {
+            format!(
+                "{:.2}%",
+                if rate > 0.0 && rate < 1.0 { rate.clamp(0.0001, 0.9999) } else { rate } * 100.0
+            )
+        };
+        let mut lines = vec![format!(
+            "{}: completeness {}, duplicates {}, pending {}.",
+            if self.complete { "Complete" } else { "INCOMPLETE" },
+            percent(self.completeness_rate),
+            percent(self.duplicate_rate),
+            self.pending_rate.map_or("unknown".to_owned(), percent),
+        )];
+        for Arrivals { source, topic, missing, explained, holes, .. } in &self.arrivals {
+            let spans: Vec<_> = holes
+                .iter()
+                .filter(|hole| hole.explanation.is_none())
+                .take(HOLES_TOLD)
+                .map(holes::span)
+                .collect();
+            lines.extend((*missing > 0).then(|| {
+                format!(
+                    "  {source} ({topic}) lacks {}, at {}",
+                    count(*missing, "event"),
+                    spans.join(", ")
+                )
+            }));
+            lines.extend((*explained > 0).then(|| format!("  {source} ({topic}): the absence of {} is explained; see `counterfoil trail holes`", count(*explained, "event"))));
+        }
+        lines.extend((self.conflicts > 0).then(|| {
+            format!("  {} with another's source and id", count(self.conflicts, "conflicting event"))
+        }));
+        lines.extend(self.pending.is_none().then(|| "Not checked: whether each topic's last events arrived, which takes the outbox in this config.".to_owned()));
+        lines
+    }
+}

@@ -1,0 +1,133 @@
+//! Holes, `verify`'s rates, and `confirm` against a trail in another process.
+
+use counterfoil_testkit::{Nats, eventually, free_port};
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::support::*;
+
+fn http_config(port: u16) -> String {
+    format!(
+        "[http]\nlisten = '127.0.0.1:{port}'\n\
+         [[http.tokens]]\nname = 'all'\nrole = 'ingest'\nsecret = 'for-all'\n\
+         [[http.tokens]]\nname = 'forms'\nrole = 'ingest'\nsecret = 'for-forms'\nsources = ['forms']\n\
+         [[http.tokens]]\nname = 'auditor'\nrole = 'read'\nsecret = 'for-reading'\n"
+    )
+}
+
+async fn lose_disk(nats: &mut Nats) {
+    nats.kill().await.unwrap();
+    nats.wipe().unwrap();
+    nats.start_again().await.unwrap();
+}
+
+#[tokio::test]
+async fn verify_names_what_the_broker_lost_until_it_is_replayed_or_explained() {
+    let mut nats = Nats::start().await.unwrap();
+    let relay = format!(
+        "database = 'sqlite://app.db'\nsource = 'tasks'\n[destinations.out]\nurl = '{}'\ntopics = ['audit']\n",
+        nats.url()
+    );
+    let site =
+        Site::with(&format!("{relay}[trail.inputs.all]\nurl = '{}'", nats.url())).migrated().await;
+    site.write("relay.toml", relay);
+    site.stage(events(1..=6)).await;
+    site.ok("run --until-idle").await;
+    assert_mentions(
+        &site.ok("verify").await,
+        &["Complete: completeness 100.00%, duplicates 0.00%, pending 0.00%"],
+    );
+
+    site.stage(events(7..=8)).await;
+    site.ok("run --until-idle -c relay.toml").await;
+    lose_disk(&mut nats).await;
+    site.stage(events(9..=10)).await;
+    let ran = site.run("verify --json").await;
+    let report: Value = serde_json::from_str(&ran.out).unwrap();
+    assert_eq!(ran.code, Some(1));
+    assert_has(
+        &report,
+        json!({ "intact": true, "missing": 2, "completeness_rate": 0.75, "duplicate_rate": 0.0, "pending_rate": 0.2 }),
+    );
+
+    site.ok("run --until-idle").await;
+    assert_eq!(site.status().await["trail"]["missing"], 2);
+    assert_mentions(&site.ok("trail holes").await, &["tasks", "7-8", "missing"]);
+    site.ok("outbox replay --topic audit --position 7").await;
+    site.ok("run --until-idle").await;
+    site.run("trail explain --source tasks --topic audit --positions 9-8 --reason x")
+        .await
+        .refused(2, &["lower comes first"]);
+    site.ok("trail explain --source tasks --topic audit --positions 8 --reason burned").await;
+    assert_mentions(
+        &site.ok("verify").await,
+        &["Complete: completeness 100.00%", "the absence of 1 event is explained"],
+    );
+}
+
+#[tokio::test]
+async fn a_remote_trail_gets_the_last_events_that_the_broker_lost() {
+    let (mut nats, port) = (Nats::start().await.unwrap(), free_port().unwrap());
+    let audit = Site::with(&format!(
+        "trail.database = 'sqlite://audit.db'\ntrail.inputs.all.url = '{}'\n{}",
+        nats.url(),
+        http_config(port)
+    ));
+    let config = format!(
+        "database = '{}'\nretention = '0s'\n[destinations.out]\nurl = '{}'\ntopics = ['audit']\n\
+         confirm = {{ url = 'http://127.0.0.1:{port}', token = 'for-all' }}",
+        postgres().await,
+        nats.url()
+    );
+    let service = Site::with(&config).migrated().await;
+    service.stage(events(1..=30)).await;
+    let mut relay = service.start().await;
+    service.until(json!({ "pending": 0, "unconfirmed": 30 })).await;
+    relay.wait_for_log("cannot confirm the deliveries to out").await.unwrap();
+    assert_eq!(service.json("outbox prune").await["count"], 0);
+    lose_disk(&mut nats).await;
+
+    let _trail = audit.start().await;
+    service.until(json!({ "pending": 0, "unconfirmed": 0 })).await;
+    assert_has(
+        &audit.status().await["trail"],
+        json!({ "size": 30, "missing": 0, "duplicates": 0 }),
+    );
+    eventually("pruning", async || service.json("outbox list").await["items"] == json!([])).await;
+    assert!(!relay.log().contains("for-all"));
+}
+
+#[tokio::test]
+async fn only_an_ingest_token_may_ask_and_only_about_its_sources() {
+    let port = free_port().unwrap();
+    let site = Site::with(&format!("[trail]\n{}", http_config(port)));
+    let _trail = site.start().await;
+    let post = async |authorization: &str, body: &str| {
+        let mut stream = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+        let head = format!(
+            "POST /api/v1/trail/confirm HTTP/1.1\r\nHost: trail\r\nConnection: close\r\nAuthorization: {authorization}"
+        );
+        stream
+            .write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())
+            .await
+            .unwrap();
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).await.unwrap();
+        answer
+    };
+    let question = r#"{"source": "tasks", "events": [["a'\u0000", "x"]]}"#;
+    let too_many = json!({ "source": "tasks", "events": vec![["a", "x"]; 5001] }).to_string();
+    let cases = [
+        ("Bearer for-all", question, "200", r#""verdicts":["missing"]"#),
+        ("Bearer for-al", question, "401", "problem+json"),
+        ("Bearer ", question, "401", "problem+json"),
+        ("Basic for-all", question, "401", "problem+json"),
+        ("Bearer for-reading", question, "403", "ingest"),
+        ("Bearer for-forms", question, "403", "source"),
+        ("Bearer for-all", "{", "400", "expected"),
+        ("Bearer for-all", &too_many, "400", "5000"),
+    ];
+    for (authorization, body, status, word) in cases {
+        assert_mentions(&post(authorization, body).await, &[&format!("HTTP/1.1 {status}"), word]);
+    }
+}
