@@ -28,6 +28,7 @@ pub(super) async fn run(events: usize, runs: u32) -> Result<Figures> {
             rig.arrived(0).await? == events
                 && rig.status().await?["destinations"][0]["pending"] == 0
         );
+        drop(rig);
 
         let rig = Rig::start().await?;
         textbook::fill(&rig, events).await?;
@@ -37,6 +38,7 @@ pub(super) async fn run(events: usize, runs: u32) -> Result<Figures> {
         ensure!(rig.arrived(0).await? == events);
         figures.add("textbook relay, events/s", theirs);
         figures.add("Counterfoil / textbook", ours / theirs);
+        drop(rig);
 
         let rig = Rig::start().await?;
         rig.configure(&format!(

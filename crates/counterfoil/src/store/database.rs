@@ -10,6 +10,7 @@ use sqlx::{Connection as _, PgConnection, SqliteConnection};
 use tokio::sync::{Notify, Semaphore};
 
 use super::session::{DEADLINE, within};
+use super::sqlite::turns::Turns;
 use super::{Dialect, postgres, sqlite};
 use crate::{ErrorKind, Result};
 
@@ -41,8 +42,7 @@ pub(super) struct Pool {
     options: Options,
     idle: Mutex<Vec<(Connection, Instant)>>,
     pub(super) permits: Arc<Semaphore>,
-    /// SQLite's waiting is by sleeping, so this process's writers queue here first.
-    pub(super) writer: Arc<Semaphore>,
+    pub(super) turns: Turns,
     nudge: Notify,
 }
 
@@ -69,7 +69,7 @@ impl Database {
             options,
             idle: Mutex::default(),
             permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-            writer: Arc::new(Semaphore::new(1)),
+            turns: Turns::new(),
             nudge: Notify::new(),
         }));
         match database.session().await {

@@ -8,6 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::database::{Connection, Pool};
 use super::sql::{Sql, Value, sql};
+use super::sqlite::turns::Turn;
 use super::{Database, Dialect, Row, classify, postgres, sqlite};
 use crate::{Error, ErrorKind, Event, Result};
 
@@ -23,7 +24,7 @@ pub(crate) struct Session {
     in_transaction: bool,
     spoiled: bool,
     _permit: OwnedSemaphorePermit,
-    writer: Option<OwnedSemaphorePermit>,
+    turn: Option<Turn>,
 }
 
 /// A column of a bulk insert: its name, and its type on PostgreSQL.
@@ -74,7 +75,7 @@ impl Session {
             in_transaction: false,
             spoiled: false,
             _permit: permit,
-            writer: None,
+            turn: None,
         }
     }
 
@@ -86,7 +87,8 @@ impl Session {
 
     pub(crate) async fn begin(&mut self) -> Result<()> {
         if self.dialect() == Dialect::Sqlite {
-            self.writer = Some(permit(&self.pool.writer).await?);
+            let turn = tokio::time::timeout(self.deadline, self.pool.turns.take()).await;
+            self.turn = Some(turn.map_err(|_| too_slow(self.deadline))?);
         }
         self.in_transaction = true;
         self.run::<()>(self.pick(postgres::BEGIN, "BEGIN IMMEDIATE").into()).await.map(drop)
@@ -95,7 +97,7 @@ impl Session {
     pub(crate) async fn commit(&mut self) -> Result<()> {
         self.run::<()>("COMMIT".into()).await?;
         self.in_transaction = false;
-        self.writer = None;
+        self.turn = None;
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! What is particular to SQLite. The rules of staging are triggers in its migrations.
 
+pub(super) mod turns;
+
 use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
