@@ -16,8 +16,8 @@ use crate::Message;
 ///   After [`Outcome::Delivered`] the relay may delete it.
 /// - **Duplicates** happen: after a crash or a lost acknowledgement an event comes
 ///   again, with the same [`Delivery::key`].
-/// - **Order** is the relay's job. The batches in flight never hold two events of
-///   one entity, so send their events in any order and all at once.
+/// - **Order** is the relay's job. The batches in flight never hold two events that
+///   must stay in order, so send their events in any order and all at once.
 /// - **Connect lazily.** Making a destination must succeed while its broker is down.
 ///
 /// The relay drops a `send` that outlasts the destination's timeout, and treats a
