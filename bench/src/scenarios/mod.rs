@@ -2,6 +2,7 @@
 
 mod backlog;
 mod drain;
+mod healing;
 mod latency;
 mod receipt;
 mod recovery;
@@ -21,6 +22,8 @@ pub(crate) enum Scenario {
     Writers,
     /// Delivery after a broker outage, and after the owner is killed or stopped
     Recovery,
+    /// Sending again what the broker lost, with `confirm`
+    Healing,
     /// Five million pending events: status, the first delivery, and memory
     Backlog,
     /// Five million records in the trail: appends, verify, a proof and searches
@@ -40,6 +43,7 @@ impl Scenario {
             Scenario::Watching => watching::run(args.runs).await,
             Scenario::Receipt => receipt::run(args.events.unwrap_or(1_000_000)).await,
             Scenario::Recovery => recovery::run(args.runs).await,
+            Scenario::Healing => healing::run(args.events.unwrap_or(50_000), args.runs).await,
             Scenario::Backlog => backlog::run(args.events.unwrap_or(5_000_000), args.runs).await,
             Scenario::Trail => trail::run(args.events.unwrap_or(5_000_000), args.runs).await,
         };

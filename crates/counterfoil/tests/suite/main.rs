@@ -12,6 +12,7 @@ mod delivery;
 #[cfg(all(feature = "nats", feature = "redis"))]
 mod inbox;
 mod moves;
+mod postgres_tls;
 mod schema;
 mod sealing;
 mod sealing_at_scale;

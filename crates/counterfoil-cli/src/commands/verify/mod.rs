@@ -1,7 +1,7 @@
 //! `counterfoil verify`.
 
-mod receipt;
 mod completeness;
+mod receipt;
 
 use std::fs::File;
 use std::io::BufReader;
