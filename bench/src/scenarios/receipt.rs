@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use sqlx::{Connection, Executor, PgConnection};
 
 use super::watching::create;
 use crate::figures::Figures;
@@ -13,8 +14,9 @@ pub(super) async fn run(rows: usize) -> Result<Figures> {
     rig.sql(&create("tasks", rows)).await?;
     rig.counterfoil(&["watch", "tasks", "--receipts", "receipts"]).await?;
 
-    let started = Instant::now();
-    rig.sql("UPDATE tasks SET state = 'closed', updated_at = now()").await?;
+    // It can take longer than the rig waits for a statement.
+    let (mut writer, started) = (PgConnection::connect(&rig.url).await?, Instant::now());
+    writer.execute("UPDATE tasks SET state = 'closed', updated_at = now()").await?;
     figures.add("captured, rows/s", rows as f64 / started.elapsed().as_secs_f64());
 
     let (started, mut relay) = (Instant::now(), rig.run()?);

@@ -235,7 +235,7 @@ BEGIN
     -- An ALTER TABLE has broken a statement, or a value is too large for JSON.
   END;
   IF {}{small} THEN
-    PERFORM counterfoil.record_change('{type}', {entity}, body, {topic}, {}, {});
+    body := counterfoil.record_change('{type}', {entity}, body, {topic}, {}, {});
   ELSE
     PERFORM counterfoil.capture_row({json}, '{type}', TG_RELID, OLD, NEW);
   END IF;

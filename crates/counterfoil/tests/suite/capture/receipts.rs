@@ -63,8 +63,8 @@ async fn each_transaction_gets_one_receipt_whatever_happens_to_the_relays(site: 
         let relays = [start(), start()];
         for id in round * 6..round * 6 + 6 {
             let writes = format!(
-                "INSERT INTO notes VALUES ({id}); INSERT INTO tasks (id) VALUES ({id});
-                 SAVEPOINT s; DELETE FROM notes WHERE id = {id}; ROLLBACK TO s; UPDATE tasks SET state = 'done' WHERE id = {id}"
+                "INSERT INTO notes VALUES ({id}); SAVEPOINT s; INSERT INTO tasks (id) VALUES (-1); ROLLBACK TO s;
+                 INSERT INTO tasks (id) VALUES ({id}); UPDATE tasks SET state = 'done' WHERE id = {id}"
             );
             app.sql(&site.in_context(&[("actor", "'alice'")], &writes)).await.unwrap();
         }

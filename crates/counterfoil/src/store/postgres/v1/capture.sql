@@ -128,6 +128,7 @@ BEGIN
 END $$;
 
 -- Stages one change with the transaction's context. `body` is its data from "table" to "current".
+-- Here and in the triggers, an assignment stands for PERFORM, which would start an executor.
 CREATE FUNCTION counterfoil.record_change(
   type text, entity text, body text, topic text, receipts text, require_actor boolean
 ) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -159,11 +160,13 @@ BEGIN
   VALUES (seq, at_us, at_us, octet_length(body) + context_bytes + 200, topic, concat(batch, ':', seq), type, entity,
           actor, tenant, correlation_id, traceparent, concat('{"batch":"', batch, '",', body, ids, '}'))
   RETURNING ctid INTO place;
-  IF receipts IS NOT NULL THEN
+  -- The setting spares a large statement an insert for each row, and is rolled back with that insert.
+  IF receipts IS NOT NULL AND counterfoil.context('listed') IS DISTINCT FROM batch || receipts THEN
     INSERT INTO counterfoil.due_receipts VALUES (batch, receipts) ON CONFLICT DO NOTHING;
+    body := set_config('counterfoil.listed', batch || receipts, true);
   END IF;
   IF part <> '' AND octet_length(current_setting('counterfoil.places', true)) < 10000 THEN
-    PERFORM set_config('counterfoil.places', concat(current_setting('counterfoil.places'), ' ', place), true);
+    body := set_config('counterfoil.places', concat(current_setting('counterfoil.places'), ' ', place), true);
   END IF;
 END $$;
 
