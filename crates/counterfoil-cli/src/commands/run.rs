@@ -1,8 +1,11 @@
 //! `counterfoil run`.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
-use counterfoil::Setup;
 use counterfoil::trail::Trail;
+use counterfoil::{Database, Error, ErrorKind, Setup};
+use futures_util::FutureExt;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -45,17 +48,42 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
         }
         None => None,
     };
-    if args.no_migrate {
-        for (database, setup) in
-            [(&databases.outbox, &config.setup), (&databases.trail, &Setup::new())]
+    for (name, destination) in &config.destinations {
+        if destination.names_trail()
+            && !wiring::is_trail(&destination.url)
+            && config.inputs.is_empty()
         {
-            if let Some(database) = database {
-                database.check(setup).await?;
-            }
+            tracing::warn!(
+                destination = name,
+                "its `confirm` names a trail that has no input here; events are kept until another process feeds it"
+            );
         }
-    } else if stop.run_until_cancelled(config.migrate(&databases)).await.transpose()? == Some(true)
-    {
-        tracing::info!("migrated the database");
+    }
+    if let Some(outbox) = &databases.outbox {
+        stop.run_until_cancelled(prepare(outbox, &config.setup, args.no_migrate))
+            .await
+            .transpose()?;
+    }
+    let trail_ready = CancellationToken::new();
+    let mut parts = JoinSet::new();
+    if let Some(trail) = databases.trail.clone() {
+        let prepared =
+            stop.run_until_cancelled(prepare(&trail, &Setup::new(), args.no_migrate)).await;
+        match prepared.transpose().context("`trail.database`") {
+            Err(error) if config.is_trail_outage(&error) => {
+                tracing::warn!(
+                    error = crate::describe(&error),
+                    "the trail's database is unavailable; trying again"
+                );
+                parts.spawn(prepare_later(
+                    trail,
+                    args.no_migrate,
+                    stop.clone(),
+                    trail_ready.clone(),
+                ));
+            }
+            prepared => prepared.map(|_| trail_ready.cancel())?,
+        }
     }
     if config.destinations.is_empty() && config.inputs.is_empty() {
         tracing::warn!("the config has no [destinations.NAME], so this process delivers nothing");
@@ -67,8 +95,17 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
     );
 
     let _serving = JoinSet::from_iter(server.map(Server::serve));
-    let mut parts = JoinSet::from_iter(inputs.into_iter().flatten());
-    parts.extend(upkeep.clone().map(|upkeep| upkeep.run(stop.clone(), finish.clone())));
+    let keeping = upkeep.clone().map(|upkeep| upkeep.run(stop.clone(), finish.clone()).boxed());
+    for part in inputs.into_iter().flatten().chain(keeping) {
+        let (stop, ready) = (stop.clone(), trail_ready.clone());
+        parts.spawn(async move {
+            if stop.run_until_cancelled(ready.cancelled()).await.is_some() {
+                part.await
+            } else {
+                Ok(())
+            }
+        });
+    }
     let stopping = stop.clone();
     parts.spawn(async move {
         let mut idle = Ok(());
@@ -100,6 +137,35 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
     }
     databases.close().await;
     result.inspect(|()| tracing::info!("stopped"))
+}
+
+async fn prepare(database: &Database, setup: &Setup, no_migrate: bool) -> Result<(), Error> {
+    if no_migrate {
+        return database.check(setup).await;
+    }
+    if database.migrate(setup).await? {
+        tracing::info!("migrated the database");
+    }
+    Ok(())
+}
+
+/// Cancels `ready` once the trail's database has come up and has its schema.
+async fn prepare_later(
+    trail: Database,
+    no_migrate: bool,
+    stop: CancellationToken,
+    ready: CancellationToken,
+) -> Result<(), Error> {
+    let waiting = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            match prepare(&trail, &Setup::new(), no_migrate).await {
+                Err(error) if error.kind() == ErrorKind::Database => {}
+                prepared => return prepared.map(|()| ready.cancel()),
+            }
+        }
+    };
+    stop.run_until_cancelled(waiting).await.unwrap_or(Ok(()))
 }
 
 /// The first SIGINT or SIGTERM asks for a clean stop. A second one ends the process, which loses nothing either.

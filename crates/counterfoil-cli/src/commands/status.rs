@@ -48,7 +48,14 @@ pub(super) async fn run(config: &Config, json: bool) -> Result<ExitCode> {
         status.healthy &= status.consumers.iter().all(|consumer| consumer.problems.is_empty());
     }
     if let Some(database) = &databases.trail {
-        let trail = super::trail::signing::status(config, &Trail::new(database)).await?;
+        let trail = match super::trail::signing::status(config, &Trail::new(database)).await {
+            Err(error) if config.is_trail_outage(&error) => {
+                let mut trail = trail::Status::default();
+                trail.problems.push(format!("its counts are unknown: {error}"));
+                trail
+            }
+            trail => trail?,
+        };
         status.healthy &= status.trail.insert(trail).problems.is_empty();
     }
     databases.close().await;

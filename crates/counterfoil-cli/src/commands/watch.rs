@@ -24,20 +24,20 @@ pub(crate) struct Args {
     #[command(flatten)]
     target: Target,
     /// Store these columns' values, although they are named like secrets
-    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
-    include: Vec<String>,
+    #[arg(long, value_name = "COLUMN", value_parser = columns)]
+    include: Vec<Columns>,
     /// Store only that these columns changed
-    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
-    mask: Vec<String>,
+    #[arg(long, value_name = "COLUMN", value_parser = columns)]
+    mask: Vec<Columns>,
     /// Store a keyed hash of these columns' values (PostgreSQL)
-    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
-    hash: Vec<String>,
+    #[arg(long, value_name = "COLUMN", value_parser = columns)]
+    hash: Vec<Columns>,
     /// Store nothing of these columns
-    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
-    omit: Vec<String>,
+    #[arg(long, value_name = "COLUMN", value_parser = columns)]
+    omit: Vec<Columns>,
     /// Store the first N characters of these columns' values, or the first 64
-    #[arg(long, value_name = "COLUMN[=N]", value_delimiter = ',', value_parser = truncation)]
-    truncate: Vec<(String, Policy)>,
+    #[arg(long, value_name = "COLUMN[=N]", value_parser = truncations)]
+    truncate: Vec<Truncations>,
     /// The topic of the change events [default: the database's default topic]
     #[arg(long)]
     topic: Option<String>,
@@ -55,10 +55,29 @@ pub(crate) struct Args {
     no_require_actor: bool,
 }
 
-fn truncation(text: &str) -> Result<(String, Policy), &'static str> {
-    let (column, length) = text.rsplit_once('=').unwrap_or((text, "64"));
-    let length = length.parse().map_err(|_| "the length must be a number from 0 to 65535")?;
-    Ok((column.to_owned(), Policy::Truncate(length)))
+// Clap would take a plain `Vec` inside a `Vec` for a group of values.
+type Columns = Box<[String]>;
+type Truncations = Box<[(String, Policy)]>;
+
+/// Names between commas. Double quotes keep a comma in a name.
+fn columns(text: &str) -> Result<Columns, &'static str> {
+    let mut quoted = false;
+    let names = text.split(|c| {
+        quoted ^= c == '"';
+        c == ',' && !quoted
+    });
+    let unquote =
+        |name: &str| if name.contains(',') { name.replace('"', "") } else { name.to_owned() };
+    Ok(names.map(unquote).collect())
+}
+
+fn truncations(text: &str) -> Result<Truncations, &'static str> {
+    let truncation = |text: &String| {
+        let (column, length) = text.rsplit_once('=').unwrap_or((text, "64"));
+        let length = length.parse().map_err(|_| "the length must be a number from 0 to 65535")?;
+        Ok((column.to_owned(), Policy::Truncate(length)))
+    };
+    columns(text)?.iter().map(truncation).collect()
 }
 
 impl From<Args> for Watch {
@@ -70,8 +89,8 @@ impl From<Args> for Watch {
             (args.omit, Policy::Omit),
         ];
         let mut watch = (lists.into_iter())
-            .flat_map(|(names, policy)| names.into_iter().map(move |name| (name, policy)))
-            .chain(args.truncate)
+            .flat_map(|(names, policy)| names.into_iter().flatten().map(move |name| (name, policy)))
+            .chain(args.truncate.into_iter().flatten())
             .fold(Watch::new(args.target.table), |watch, (name, policy)| {
                 watch.column(name, policy)
             });

@@ -38,9 +38,9 @@ pub(crate) struct Destination {
     secret: Option<Secrets>,
     #[serde(default)]
     options: BTreeMap<String, OptionValue>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "some")]
     types: Vec<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "some")]
     tenants: Vec<String>,
     #[serde(default)]
     start: Start,
@@ -104,7 +104,7 @@ pub(crate) struct Input {
     credentials: Option<PathBuf>,
     #[serde(default)]
     options: BTreeMap<String, OptionValue>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "some")]
     pub(crate) sources: Vec<String>,
 }
 
@@ -216,4 +216,15 @@ fn endpoint(
         OptionValue::Number(number) => endpoint.option(name, number.to_string()),
         OptionValue::Flag(flag) => endpoint.option(name, flag.to_string()),
     })
+}
+
+/// A list of what is allowed. Were an empty one to mean "all", removing its last entry would let everything through.
+pub(crate) fn some<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<String>, D::Error> {
+    let list = Vec::deserialize(deserializer)?;
+    if list.is_empty() {
+        return Err(serde::de::Error::custom("the list is empty; leave the key out to allow all"));
+    }
+    Ok(list)
 }

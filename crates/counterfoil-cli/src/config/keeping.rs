@@ -19,7 +19,7 @@ pub(crate) struct Keeping {
     /// `signing_key` is set. Without it, a key that happens to lie here may be another trail's.
     pub(crate) names_key: bool,
     last_checkpoint: Option<PathBuf>,
-    every: Option<Duration>,
+    pub(crate) every: Option<Duration>,
     pub(crate) retention: Option<Duration>,
     pub(crate) has_witnesses: bool,
 }

@@ -9,8 +9,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use counterfoil::trail::Trail;
 use counterfoil::{Database, Error, ErrorKind, Setup};
-pub(crate) use file::{Confirm, Destination, Input};
+pub(crate) use file::{Confirm, Destination, Input, some};
 use keeping::Keeping;
 
 use crate::Global;
@@ -22,6 +23,7 @@ pub(crate) struct Config {
     /// The outbox's database. A process that is only a trail has none.
     pub(crate) database: Option<String>,
     pub(crate) setup: Setup,
+    pub(crate) default_topic: Option<String>,
     pub(crate) retention: Option<Duration>,
     pub(crate) destinations: BTreeMap<String, Destination>,
     /// The trail's database, if this config has a trail.
@@ -95,7 +97,8 @@ impl Config {
             keeping: Keeping::new(&trail, &file.destinations, path, database.as_deref())?,
             trail_database: trail.database.or(database.clone()).filter(|_| has_trail),
             database,
-            setup: file.default_topic.into_iter().fold(setup, Setup::default_topic),
+            setup: file.default_topic.iter().fold(setup, Setup::default_topic),
+            default_topic: file.default_topic,
             retention: file.retention.map(|span| span.0),
             destinations: file.destinations,
             inputs: trail.inputs,
@@ -114,6 +117,10 @@ impl Config {
             None => None,
         };
         let trail = match self.separate_trail() {
+            // Beside an outbox it is one destination among others, and its outage stops none of them.
+            Some(url) if outbox.is_some() => {
+                Some(Database::connect_later(url.trim()).context("`trail.database`")?)
+            }
             Some(_) => Some(self.connect_trail().await?),
             None => outbox.clone().filter(|_| self.trail_database.is_some()),
         };
@@ -127,12 +134,29 @@ impl Config {
         Ok(Database::connect(url.trim()).await?)
     }
 
-    /// Without a `[trail]`, it is the one in the outbox's database.
+    /// Without a `[trail]`, it is the one in the outbox's database, if that has any record.
     pub(crate) async fn connect_trail(&self) -> Result<Database> {
         match self.separate_trail() {
             Some(url) => Database::connect(url.trim()).await.context("`trail.database`"),
-            None => self.connect_outbox().await,
+            None if self.trail_database.is_some() => self.connect_outbox().await,
+            None => {
+                let database = self.connect_outbox().await?;
+                // An empty one would pass every check, and be taken for the real trail elsewhere.
+                if Trail::new(&database).status().await?.size == 0 {
+                    return Err(wrong(
+                        "this config has no trail; use the trail's config, or name its database with --database",
+                    ));
+                }
+                Ok(database)
+            }
         }
+    }
+
+    /// Whether `error`, of the trail's database, is an outage that the outbox can go on through.
+    pub(crate) fn is_trail_outage(&self, error: &anyhow::Error) -> bool {
+        let is_down =
+            error.downcast_ref::<Error>().is_some_and(|error| error.kind() == ErrorKind::Database);
+        is_down && self.database.is_some() && self.separate_trail().is_some()
     }
 
     /// Migrates both databases, and tells whether either changed.

@@ -13,8 +13,8 @@ pub(crate) struct Token {
     pub(super) name: String,
     role: Role,
     secret: SecretString,
-    /// If not empty, the only sources that an ingest token speaks for.
-    #[serde(default)]
+    /// If given, the only sources that an ingest token speaks for.
+    #[serde(default, deserialize_with = "crate::config::some")]
     sources: Vec<String>,
 }
 

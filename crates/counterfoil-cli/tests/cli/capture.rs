@@ -130,3 +130,24 @@ async fn a_receipt_is_delivered_listed_and_verified_and_gives_nothing_away() {
         site.run("verify --receipt nowhere.json").await.refused(2, &["cannot read"]);
     }
 }
+
+#[tokio::test]
+async fn a_table_that_was_renamed_away_keeps_its_watch_and_a_comma_can_be_quoted() {
+    for url in both_stores().await {
+        let site = site(&url).await;
+        sql(&site, &url, r#"CREATE TABLE t (id int PRIMARY KEY, "a,b" text, c text)"#).await;
+        let mut watch = site.command("watch t --mask");
+        assert!(watch.arg(r#""a,b",c"#).output().unwrap().status.success());
+        sql(&site, &url, "ALTER TABLE t RENAME TO old; CREATE TABLE t (id int PRIMARY KEY)").await;
+        site.run("watch t").await.refused(2, &["now called old"]);
+        site.ok("watch old").await;
+        site.ok("watch t").await;
+
+        sql(&site, &url, "INSERT INTO old VALUES (1, 'x', 'y')").await;
+        site.ok("run --until-idle").await;
+        assert_eq!(
+            site.export().await[0]["data"]["current"],
+            json!({ "id": 1, "a,b": "***", "c": "***" })
+        );
+    }
+}

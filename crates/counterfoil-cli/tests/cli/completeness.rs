@@ -58,7 +58,14 @@ async fn verify_names_what_the_broker_lost_until_it_is_replayed_or_explained() {
     site.run("trail explain --source tasks --topic audit --positions 9-8 --reason x")
         .await
         .refused(2, &["lower comes first"]);
-    site.ok("trail explain --source tasks --topic audit --positions 8 --reason burned").await;
+    site.run("trail explain --source task --topic audit --positions 8 --reason x")
+        .await
+        .refused(1, &["none of those"]);
+    assert_eq!(
+        site.json("trail explain --source tasks --topic audit --positions 1-1000 --reason burned")
+            .await["count"],
+        1
+    );
     assert_mentions(
         &site.ok("verify").await,
         &["Complete: completeness 100.00%", "the absence of 1 event is explained"],
@@ -130,4 +137,47 @@ async fn only_an_ingest_token_may_ask_and_only_about_its_sources() {
     for (authorization, body, status, word) in cases {
         assert_mentions(&post(authorization, body).await, &[&format!("HTTP/1.1 {status}"), word]);
     }
+}
+
+#[tokio::test]
+async fn a_discard_is_explained_to_a_trail_that_does_not_take_the_default_topic() {
+    let site =
+        Site::with("[destinations.out]\nurl = 'trail:'\ntopics = ['orders']").migrated().await;
+    site.stage((1..=3).map(|n| json!({ "id": format!("e{n}"), "type": "t", "topic": "orders" })))
+        .await;
+    site.ok("outbox discard e2 --reason duplicate").await;
+    site.ok("run --until-idle").await;
+    assert_mentions(&site.ok("verify").await, &["Complete", "the absence of 1 event is explained"]);
+    assert_eq!(site.status().await["healthy"], true);
+}
+
+#[tokio::test]
+async fn a_config_without_a_trail_passes_no_check_of_one() {
+    let site = Site::with("[destinations.out]\nurl = 'file:out.jsonl'\ntopics = ['audit']")
+        .migrated()
+        .await;
+    for command in ["verify", "trail checkpoint", "trail erase --actor bob --reason asked"] {
+        site.run(command).await.refused(2, &["no trail"]);
+    }
+}
+
+#[tokio::test]
+async fn an_id_that_comes_back_within_the_duplicate_window_is_a_conflict_and_not_a_loss() {
+    let nats = Nats::start().await.unwrap();
+    let config = relay_config("sqlite://app.db", &nats.url())
+        + &trail_config("sqlite://audit.db", &nats.url());
+    let site = Site::with(&config).migrated().await;
+    for data in [1, 2] {
+        site.stage([json!({ "id": "x", "type": "t", "data": data })]).await;
+        site.ok("run --until-idle").await;
+        eventually("pruning", async || {
+            site.json("outbox prune --older-than 0s").await["count"] == 1
+        })
+        .await;
+    }
+    assert_eq!(site.column("trail conflicts", "id").await, json!(["x"]));
+    assert_eq!(site.run("verify").await.code, Some(1));
+    let source = site.status().await["source"].as_str().unwrap().to_owned();
+    site.ok(&format!("trail accept x --source {source} --reason reused")).await;
+    site.ok("verify").await;
 }

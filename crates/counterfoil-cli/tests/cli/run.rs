@@ -109,3 +109,32 @@ async fn the_log_is_json_when_asked() {
     assert_eq!(json_lines(&ran.err).last().unwrap()["fields"]["message"], "stopped");
     assert_eq!(ran.ok(), "");
 }
+
+#[tokio::test]
+async fn a_trail_whose_database_is_down_at_the_start_stops_no_other_destination() {
+    let proxy = counterfoil_testkit::Postgres::shared().await.port();
+    let proxy = counterfoil_testkit::Proxy::start(proxy).await.unwrap();
+    let site = Site::with(&relay_config("sqlite://app.db", "file:out.jsonl")).migrated().await;
+    site.stage(events(1..=3)).await;
+    let trail = format!(
+        "[destinations.trail]\nurl = 'trail:'\ntopics = ['audit']\n[trail]\ndatabase = '{}'",
+        proxy.url(&postgres().await)
+    );
+    site.write("counterfoil.toml", relay_config("sqlite://app.db", "file:out.jsonl") + &trail);
+    proxy.cut();
+
+    let _relay = site.start().await;
+    site.until(json!({ "name": "audit", "position": 3 })).await;
+    let status = site.status().await;
+    assert_eq!(status["healthy"], false);
+    assert_mentions(status["trail"]["problems"][0].as_str().unwrap(), &["cannot connect"]);
+    proxy.heal().await.unwrap();
+    let is_signed = async || site.run("status --json").await.out.contains(r#""signed":3"#);
+    counterfoil_testkit::eventually("the trail", is_signed).await;
+}
+
+#[tokio::test]
+async fn an_empty_list_of_tenants_does_not_mean_all() {
+    let site = Site::with(&(relay_config("sqlite://app.db", "file:out.jsonl") + "tenants = []"));
+    site.run("run --until-idle").await.refused(2, &["line 5", "tenants", "empty"]);
+}

@@ -173,6 +173,15 @@ impl Capture {
         }
 
         let replaced = watches_of(&watches, &table);
+        // Replacing the watch of this name would silently end that of another table.
+        let mut others = replaced.iter().filter_map(|row| row.table.as_ref());
+        if let Some(Table { name, .. }) = others.find(|other| other.quoted != table.quoted) {
+            return Err(Error::invalid(format_args!(
+                "the table that was watched as {0} is now called {name}; watch or unwatch {name} first, \
+                 then watch {0} with its policies",
+                table.name
+            )));
+        }
         let earlier = match replaced.last() {
             Some(row) => Some(Earlier {
                 former_names: session.former_names(row, &table).await?,

@@ -47,6 +47,9 @@ pub struct Message {
     pub content_type: Option<String>,
     /// The payload, exactly as it was staged.
     pub data: Option<Bytes>,
+    /// On the record of a discard, the destination that it came through. A discard
+    /// for one destination says nothing of what another should have delivered.
+    pub(crate) via: Option<String>,
 }
 
 impl Message {
@@ -63,6 +66,7 @@ impl Message {
             id: event.id.unwrap_or_else(|| uuid::Uuid::now_v7().to_string()),
             topic: event.topic.unwrap_or_else(|| DEFAULT_TOPIC.to_owned()),
             position: None,
+            via: None,
             r#type: event.r#type,
             entity: event.entity,
             actor: event.actor,

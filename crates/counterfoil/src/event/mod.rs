@@ -19,6 +19,8 @@ use crate::{Error, Result};
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const DEFAULT_TOPIC: &str = "audit";
+/// The type of the event that records a discard.
+pub(crate) const DISCARD: &str = "counterfoil.outbox.discard";
 pub(crate) const YEAR_ONE: Timestamp = Timestamp::constant(-62_135_596_800, 0);
 
 /// Checks a name that goes into subjects and headers as it is. `also` are the

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Settings;
 use super::scheduler::Progress;
-use crate::event::State;
+use crate::event::{DISCARD, State};
 use crate::outbox::{self, Plan};
 use crate::store::{
     Budget, CursorRow, DestinationRow, EventRow, ParkedRow, Parking, Seqs, Session, Stamp, Ticket,
@@ -218,8 +218,9 @@ impl Ledger {
 
     fn delivery(&self, grant: &Grant, row: EventRow, position: i64, resend: i64) -> Delivery {
         // A receiver would take the positions that a filter leaves out for lost events.
-        let message =
+        let mut message =
             row.into_message(&grant.source, (!self.plan.route.filters()).then_some(position));
+        message.via = (message.r#type == DISCARD).then(|| self.plan.name.to_string());
         Delivery { message, destination: self.plan.name.clone(), resend: resend.cast_unsigned() }
     }
 

@@ -17,6 +17,7 @@ pub(crate) struct ConflictRow {
     pub(crate) fingerprint: Vec<u8>,
     pub(crate) recorded_us: i64,
     pub(crate) event: String,
+    accepted: bool,
 }
 
 #[derive(sqlx::FromRow)]
@@ -67,8 +68,29 @@ impl Session {
         self.insert("counterfoil.conflicts", &columns, vec![row]).await
     }
 
+    /// Those that no operator has accepted.
     pub(crate) async fn count_conflicts(&mut self) -> Result<i64> {
-        Ok(self.number(sql!("SELECT count(*) FROM counterfoil.conflicts")).await?.unwrap_or(0))
+        Ok(self
+            .number(sql!("SELECT count(*) FROM counterfoil.conflicts WHERE NOT accepted"))
+            .await?
+            .unwrap_or(0))
+    }
+
+    pub(crate) async fn open_conflicts(
+        &mut self,
+        limit: usize,
+    ) -> Result<Vec<(String, String, i64)>> {
+        self.all(sql!("SELECT source, id, recorded_us FROM counterfoil.conflicts WHERE NOT accepted ORDER BY source, id LIMIT ?", limit)).await
+    }
+
+    pub(crate) async fn accept_conflicts(&mut self, source: &str, id: Option<&str>) -> Result<i64> {
+        let open = self.count_conflicts().await?;
+        let accept = sql!(
+            "UPDATE counterfoil.conflicts SET accepted = true WHERE NOT accepted AND source = ?",
+            source
+        );
+        self.execute(accept.and("id = ?", id)).await?;
+        Ok(open - self.count_conflicts().await?)
     }
 
     /// The next page of the conflicts that still have content.
@@ -92,7 +114,15 @@ impl Session {
     pub(crate) async fn erase_conflict(&mut self, row: &ConflictRow) -> Result<()> {
         self.execute(sql!("DELETE").then(conflict("=", &row.source, &row.id, &row.fingerprint)))
             .await?;
-        self.keep_erased_conflict(&row.source, &row.id).await
+        self.keep_erased_conflict(&row.source, &row.id).await?;
+        let keep_word = sql!(
+            "UPDATE counterfoil.conflicts SET accepted = ? WHERE source = ? AND id = ? AND fingerprint = ?",
+            row.accepted,
+            &row.source,
+            &row.id,
+            ERASED
+        );
+        self.execute(keep_word).await
     }
 
     /// The next page of a consumer's bad messages that still have content.

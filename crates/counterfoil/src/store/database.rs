@@ -61,21 +61,26 @@ impl Database {
     ///
     /// A SQLite file is put in WAL mode. One that does not exist is made by [`migrate`](Database::migrate).
     pub async fn connect(url: &str) -> Result<Database> {
+        let database = Database::connect_later(url)?;
+        match database.session().await {
+            Err(error) if error.kind() != ErrorKind::Schema => Err(error),
+            _ => Ok(database),
+        }
+    }
+
+    /// Only checks the URL, for a database that may be down now.
+    pub fn connect_later(url: &str) -> Result<Database> {
         let options = match Dialect::of(url)? {
             Dialect::Postgres => Options::Postgres(postgres::options(url)?.into()),
             Dialect::Sqlite => Options::Sqlite(sqlite::options(url)?.into()),
         };
-        let database = Database(Arc::new(Pool {
+        Ok(Database(Arc::new(Pool {
             options,
             idle: Mutex::default(),
             permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             turns: Turns::new(),
             nudge: Notify::new(),
-        }));
-        match database.session().await {
-            Err(error) if error.kind() != ErrorKind::Schema => Err(error),
-            _ => Ok(database),
-        }
+        })))
     }
 
     /// Tells a relay on this handle that an event has just been committed, which

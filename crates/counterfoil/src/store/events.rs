@@ -41,7 +41,11 @@ impl EventRow {
     pub(crate) fn into_message(self, source: &str, position: Option<i64>) -> Message {
         // The wire cannot tell an empty attribute from none.
         let text = |raw: Option<Raw>| raw.filter(|raw| !raw.0.is_empty()).map(Raw::into_text);
-        let headers = text(self.headers).and_then(|json| serde_json::from_str(&json).ok());
+        let headers = text(self.headers).map(|json| {
+            // SQLite accepts half of a surrogate pair, which is no text. The JSON then goes as it is.
+            serde_json::from_str(&json)
+                .unwrap_or_else(|_| BTreeMap::from([("headers".to_owned(), json)]))
+        });
         let content_type = text(self.content_type).or(self.data.as_ref().map(|_| JSON.to_owned()));
         let event = Event {
             r#type: self.r#type.into_text(),

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::session::Column;
 use super::sql::{Value, sql};
-use super::{Dialect, Session, events};
+use super::{Session, events};
 use crate::Result;
 use crate::trail::Record;
 
@@ -97,9 +97,6 @@ impl Session {
 
     /// Removes the content of these records, which the record at `erased_by` must name.
     pub(crate) async fn erase(&mut self, indexes: &[u64], erased_by: u64) -> Result<()> {
-        if self.dialect() == Dialect::Sqlite {
-            self.execute(sql!("PRAGMA secure_delete = ON")).await?;
-        }
         self.execute(sql!(
             "UPDATE counterfoil.trail
              SET erased_by = ?, size = 0, entity = NULL, actor = NULL, tenant = NULL, correlation_id = NULL,

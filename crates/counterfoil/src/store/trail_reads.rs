@@ -248,6 +248,7 @@ fn read(Decoded(row): Decoded, exact_for: Option<Dialect>) -> Result<Record, Fla
     let headers = row.headers.as_deref().map(serde_json::from_str).transpose();
     let (has_data, has_bytes) = (row.data.is_some(), row.bytes.is_some());
     let event = Message {
+        via: None,
         source: row.source,
         id: row.id,
         topic: row.topic,

@@ -182,6 +182,7 @@ impl Trail {
                 let mentions = Mention::all(&[], row.event.as_bytes());
                 if self.takes(selection, &mentions, row.recorded_us).await? {
                     erased.conflicts += 1;
+                    erased.sources.insert(row.source.clone());
                     if !erased.dry_run {
                         let mut session = self.bury(selection, &mentions, row.recorded_us).await?;
                         session.erase_conflict(row).await?;
@@ -205,6 +206,12 @@ impl Trail {
                 let mentions = Mention::all(&headers, fields.unwrap_or_default());
                 if self.takes(selection, &mentions, row.received_us).await? {
                     erased.bad_messages += 1;
+                    erased.sources.extend(
+                        mentions
+                            .iter()
+                            .find_map(|mention| mention.get("source"))
+                            .map(str::to_owned),
+                    );
                     if !erased.dry_run {
                         let mut session = self.bury(selection, &mentions, row.received_us).await?;
                         session.erase_bad_message(CONSUMER, row.number, REASON).await?;

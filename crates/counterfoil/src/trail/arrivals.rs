@@ -6,12 +6,13 @@ use serde::Deserialize;
 
 use super::writer::Entry;
 use crate::Result;
+use crate::event::DISCARD;
 use crate::store::{Arrival, Session};
-
-const DISCARD: &str = "counterfoil.outbox.discard";
 
 #[derive(Deserialize)]
 struct Discarded {
+    /// None if no destination took the topic.
+    destination: Option<String>,
     topic: String,
     positions: Vec<[i64; 2]>,
 }
@@ -27,7 +28,9 @@ pub(super) async fn note(session: &mut Session, entries: &[Entry], now_us: i64) 
                 .push(position.cast_signed());
         }
         if message.r#type == DISCARD
-            && let Ok(Discarded { topic, mut positions }) = message.json()
+            && let Ok(Discarded { destination, topic, mut positions }) = message.json()
+            && message.via.is_some()
+            && (destination.is_none() || destination == message.via)
         {
             let source = &message.source;
             positions.retain(|&[low, high]| {

@@ -65,7 +65,7 @@ pub struct Erased {
     pub conflicts: u64,
     /// The bad messages that lost theirs.
     pub bad_messages: u64,
-    /// The sources of those records.
+    /// The sources of all those.
     pub sources: BTreeSet<String>,
     /// Where copies may remain that the trail cannot reach, in words.
     pub copies: Vec<String>,

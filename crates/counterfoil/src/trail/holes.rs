@@ -34,8 +34,6 @@ pub struct Arrivals {
     pub last: u64,
     /// The first 1,000 runs of missing positions, and the first 1,000 of explained ones.
     pub holes: Vec<Hole>,
-    #[serde(skip)]
-    listed: [usize; 2],
 }
 
 /// A run of positions that have not arrived.
@@ -68,12 +66,17 @@ impl Trail {
     ///
     /// Positions below the first that arrived count as a late start, unless they are in `sent`.
     pub async fn arrivals(&self, sent: &[Sent]) -> Result<Vec<Arrivals>> {
+        self.walk(sent, MAX_HOLES).await
+    }
+
+    async fn walk(&self, sent: &[Sent], max_holes: usize) -> Result<Vec<Arrivals>> {
+        let new_walk = || Walk { room: [max_holes; 2], ..Walk::default() };
         let mut session = self.database.snapshot().await?;
         let mut walks = BTreeMap::<_, Walk>::new();
         for Sent { source, topic, positions } in
             sent.iter().filter(|sent| !sent.positions.is_empty())
         {
-            let walk = walks.entry((source.clone(), topic.clone())).or_default();
+            let walk = walks.entry((source.clone(), topic.clone())).or_insert_with(new_walk);
             walk.sent_from = Some(walk.sent_from.unwrap_or(u64::MAX).min(*positions.start()));
             walk.sent_to = walk.sent_to.max(*positions.end());
         }
@@ -92,7 +95,7 @@ impl Trail {
             for arrival in &page {
                 let key = (arrival.source.clone(), arrival.topic.clone());
                 let explanations = explanations_of(&key);
-                walks.entry(key).or_default().arrive(arrival, explanations);
+                walks.entry(key).or_insert_with(new_walk).arrive(arrival, explanations);
             }
             if page.len() < PAGE {
                 break;
@@ -107,30 +110,44 @@ impl Trail {
         Ok(finished.collect())
     }
 
-    /// Puts on record that these positions will never arrive, and why, so that they no longer count as missing.
-    /// Returns how many they are.
-    pub async fn explain(&self, lost: &Sent, operator: &str, reason: &str) -> Result<u64> {
-        let (first, last) = (*lost.positions.start(), *lost.positions.end());
+    /// Puts on record that the positions in `lost` will never arrive, and why, so that they no longer
+    /// count as missing. Returns how many of them were missing: no other is explained, so a range
+    /// that is too wide cannot hide a later loss. `sent` is as for [`arrivals`](Trail::arrivals).
+    pub async fn explain(
+        &self,
+        lost: &[Sent],
+        sent: &[Sent],
+        operator: &str,
+        reason: &str,
+    ) -> Result<u64> {
         check_reason(reason)?;
-        if first == 0 || first > last || last > i64::MAX.unsigned_abs() {
+        if lost.iter().any(|lost| *lost.positions.start() == 0 || lost.positions.is_empty()) {
             return Err(Error::invalid("positions count from 1, and the lower comes first"));
         }
-        let Sent { source, topic, .. } = lost;
-        let details = serde_json::json!({ "source": source, "topic": topic, "positions": [[first, last]], "reason": reason });
-        let mut writer = Writer::begin(&self.database).await?;
-        writer.note("counterfoil.trail.explain", operator, &details).await?;
-        let index = writer.session.trail_size().await? - 1;
-        let positions = [[first.cast_signed(), last.cast_signed()]];
-        writer
-            .session
-            .explain(
-                source,
-                topic,
-                &positions,
-                &format!("given up; see the record at index {index}"),
-            )
-            .await?;
-        writer.session.commit().await.map(|()| last - first + 1)
+        let mut count = 0;
+        for Arrivals { source, topic, holes, .. } in self.walk(sent, usize::MAX).await? {
+            let lost = lost.iter().filter(|lost| (&lost.source, &lost.topic) == (&source, &topic));
+            let overlaps = lost.flat_map(|Sent { positions, .. }| {
+                let from = holes.partition_point(|hole| hole.last < *positions.start());
+                let within = holes[from..].iter().take_while(|hole| hole.first <= *positions.end());
+                let missing = within.filter(|hole| hole.explanation.is_none());
+                missing.map(|hole| {
+                    [hole.first.max(*positions.start()), hole.last.min(*positions.end())]
+                        .map(u64::cast_signed)
+                })
+            });
+            for positions in overlaps.collect::<Vec<_>>().chunks(MAX_HOLES) {
+                let details = serde_json::json!({ "source": source, "topic": topic, "positions": positions, "reason": reason });
+                let mut writer = Writer::begin(&self.database).await?;
+                let why = format!("given up; see the record at index {}", writer.size());
+                writer.note("counterfoil.trail.explain", operator, &details).await?;
+                writer.session.explain(&source, &topic, positions, &why).await?;
+                writer.session.commit().await?;
+                count +=
+                    positions.iter().map(|[first, last]| last.abs_diff(*first) + 1).sum::<u64>();
+            }
+        }
+        Ok(count)
     }
 
     /// Counts the records that repeat another's source and id, by looking at all of them.
@@ -162,6 +179,8 @@ struct Walk {
     arrivals: Arrivals,
     sent_from: Option<u64>,
     sent_to: u64,
+    /// How many more holes may be listed: missing ones, and explained ones.
+    room: [usize; 2],
     /// The explanations before this one lie wholly behind.
     next_explanation: usize,
 }
@@ -195,14 +214,14 @@ impl Walk {
     }
 
     fn add(&mut self, last: u64, since: Option<Timestamp>, explanation: Option<String>) {
-        let Arrivals { missing, explained, last: seen_to, holes, listed, .. } = &mut self.arrivals;
+        let Arrivals { missing, explained, last: seen_to, holes, .. } = &mut self.arrivals;
         if last <= *seen_to {
             return;
         }
         *(if explanation.is_some() { explained } else { missing }) += last - *seen_to;
-        let listed = &mut listed[usize::from(explanation.is_some())];
-        if *listed < MAX_HOLES {
-            *listed += 1;
+        let room = &mut self.room[usize::from(explanation.is_some())];
+        if *room > 0 {
+            *room -= 1;
             holes.push(Hole { first: *seen_to + 1, last, since, explanation });
         }
         *seen_to = last;

@@ -5,6 +5,7 @@ mod append;
 mod arrivals;
 mod checkpoint;
 mod confirm;
+mod conflicts;
 mod consumer;
 mod erase;
 mod export;
@@ -24,6 +25,7 @@ mod writer;
 
 pub use append::Appended;
 pub use checkpoint::Checkpoint;
+pub use conflicts::Conflict;
 pub use consumer::Consumer;
 pub use erase::Erased;
 pub use export::Export;

@@ -96,6 +96,7 @@ impl Record {
             index: line.index,
             recorded_at: line.recorded_at,
             event: Message {
+                via: None,
                 source: line.source,
                 id: line.id,
                 topic: line.topic,

@@ -7,7 +7,7 @@ use super::{Trail, checkpoint, nodes};
 use crate::{ErrorKind, Result, inbox};
 
 /// The size and health of a trail.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Status {
     /// What needs an operator, in words. Empty when it is healthy.
@@ -20,7 +20,7 @@ pub struct Status {
     pub failures: u64,
     /// The positions that have not arrived although a later one has, and are not explained.
     pub missing: u64,
-    /// The events that came with the identity of a stored one and other content.
+    /// The events that came with the identity of a stored one and other content, and that no operator has accepted.
     pub conflicts: u64,
     /// The messages that are kept apart because they are not events, or not from an allowed source.
     pub bad_messages: u64,
@@ -58,7 +58,7 @@ impl Trail {
         let problems = [
             (
                 conflicts.unsigned_abs(),
-                "events came with the source and id of another; they are in the table of conflicts",
+                "events came with the source and id of another; see `counterfoil trail conflicts`",
             ),
             (
                 bad_messages,

@@ -91,14 +91,13 @@ impl Delivery {
 
     /// The key by which a broker may drop duplicates: 24 characters of `[A-Za-z0-9_-]`.
     ///
-    /// It is the same for every retry, and differs between sources, destinations
-    /// and deliberate resends.
+    /// It is the same for every retry, and differs between events, even with one id,
+    /// and between destinations and deliberate resends.
     pub fn key(&self) -> String {
         let mut hash = Sha256::new();
-        for part in [&self.message.source, &*self.destination, &self.message.id] {
-            hash.update(part);
-            hash.update([0]);
-        }
+        // An id can come back with other content after pruning, which a broker must not take for a duplicate.
+        hash.update(self.message.digest());
+        hash.update(&*self.destination);
         hash.update(self.resend.to_be_bytes());
         BASE64_URL_SAFE_NO_PAD.encode(&hash.finalize()[..18])
     }

@@ -33,7 +33,7 @@ pub struct Binding {
     pub reserved: &'static [&'static str],
 }
 
-const ATTRIBUTES: [&str; 12] = [
+const ATTRIBUTES: [&str; 13] = [
     "specversion",
     "id",
     "source",
@@ -46,6 +46,7 @@ const ATTRIBUTES: [&str; 12] = [
     "tenant",
     "correlationid",
     "traceparent",
+    "counterfoilvia",
 ];
 
 impl Binding {
@@ -65,6 +66,7 @@ impl Binding {
             text(message.tenant.as_deref()),
             text(message.correlation_id.as_deref()),
             text(message.traceparent.as_deref()),
+            text(message.via.as_deref()),
         ];
         let mut headers = Vec::with_capacity(ATTRIBUTES.len() + 1 + message.headers.len());
         for (name, value) in ATTRIBUTES.iter().zip(values) {
@@ -114,6 +116,7 @@ impl Binding {
             tenant,
             correlation_id,
             traceparent,
+            via,
         ] = attributes;
         let required = |value: Option<String>, name: &str| {
             value.ok_or_else(|| format!("not a CloudEvent: it has no {}{name}", self.prefix))
@@ -142,6 +145,7 @@ impl Binding {
             tenant,
             correlation_id,
             traceparent,
+            via,
             occurred_at: occurred_at.transpose()?,
             headers: event.headers,
             data: (event.content_type.is_some() || !body.is_empty()).then(|| body.clone()),

@@ -39,6 +39,17 @@ async fn only_acknowledging_commits() {
 }
 
 #[tokio::test]
+async fn a_topic_that_the_broker_compresses_is_read() {
+    let kafka = &shared().await.kafka;
+    for codec in ["gzip", "lz4", "snappy", "zstd"] {
+        create_topic(kafka, codec, 1, &[("compression.type", codec)]).await;
+        let (destination, mut input) = ends(kafka, codec);
+        deliver(&destination, [event(1)]).await;
+        assert_eq!(ids(&drain(&mut input).await), ["1"]);
+    }
+}
+
+#[tokio::test]
 async fn acknowledging_a_batch_does_not_cover_the_one_before() {
     let (destination, mut input) = ends(&shared().await.kafka, "passed-over");
     for id in ["1", "2"] {

@@ -19,6 +19,7 @@ use crate::support::{Running, Script, Site, event};
 on_both_stores!(
     holes_are_exactly_the_positions_that_did_not_arrive,
     a_late_start_a_discard_and_an_operators_word_explain_a_hole,
+    a_discard_for_another_destination_excuses_nothing,
     the_trail_answers_present_missing_or_conflicting,
     nothing_is_pruned_or_sent_again_while_the_trail_is_behind,
     a_trail_that_never_gets_them_causes_a_bounded_trickle,
@@ -82,8 +83,44 @@ async fn a_late_start_a_discard_and_an_operators_word_explain_a_hole(site: Site)
     site.sql("UPDATE counterfoil.arrivals SET since_us = 0").await;
     let status = trail.status().await.unwrap();
     assert!(status.missing == 4 && status.problems[0].contains("8 to 11"), "{status:?}");
-    trail.explain(&sent(9..=20), "alice", "the disk burned").await.unwrap();
-    assert_eq!(holes(&arrivals(&trail, &[]).await)[2..], [(8, 8, false), (9, 11, true)]);
+    assert_eq!(trail.explain(&[sent(9..=20)], &[], "alice", "the disk burned").await.unwrap(), 3);
+    trail.append([at(15)]).await.unwrap();
+    assert_eq!(
+        holes(&arrivals(&trail, &[]).await)[2..],
+        [(8, 8, false), (9, 11, true), (13, 14, false)]
+    );
+}
+
+async fn a_discard_for_another_destination_excuses_nothing(site: Site) {
+    site.stage([event("a", 1), event("b", 1)]).await;
+    let (broker, archive) = (Script::default(), Script::default());
+    archive.answer(|_| Outcome::reject("no"));
+    let relay = site
+        .relay(Settings::new(["audit"]), broker.clone())
+        .destination("archive", Settings::new(["audit"]), archive)
+        .unwrap();
+    relay.run_until_idle().await.unwrap();
+    let filter = Filter {
+        ids: vec!["b:1".into()],
+        destination: Some("archive".into()),
+        ..Filter::default()
+    };
+    site.outbox.discard(&filter, Request::by("alice").reason("too big")).await.unwrap();
+    relay.run_until_idle().await.unwrap();
+
+    let trail = Trail::new(&site.database);
+    trail
+        .append(
+            broker
+                .accepted()
+                .into_iter()
+                .filter(|message| message.id != "b:1")
+                .map(Ok)
+                .collect::<Vec<_>>(),
+        )
+        .await
+        .unwrap();
+    assert_eq!(holes(&arrivals(&trail, &[]).await), [(2, 2, false)]);
 }
 
 async fn the_trail_answers_present_missing_or_conflicting(site: Site) {

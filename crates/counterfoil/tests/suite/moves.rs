@@ -86,6 +86,15 @@ async fn a_sequence_that_was_set_back_by_hand_loses_nothing() {
 }
 
 #[tokio::test]
+async fn a_sequence_that_was_set_back_among_retained_events_fails_no_writer() {
+    let site = Site::postgres().await;
+    site.stage((1..=10).map(|step| event("a", step))).await;
+    site.sql("SELECT setval('counterfoil.event_seq', 1000003)").await;
+    site.stage([event("a", 11)]).await;
+    assert_eq!(site.drain().await[10].id, "a:11");
+}
+
+#[tokio::test]
 async fn after_a_restore_new_events_reuse_positions_and_are_not_taken_for_duplicates() {
     let (site, audit) = (Site::sqlite().await, Site::sqlite().await);
     let deliver = async |site: &Site| {

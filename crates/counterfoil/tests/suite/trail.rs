@@ -96,6 +96,13 @@ async fn other_content_under_a_known_id_is_a_conflict(site: Site) {
     let status = trail.status().await.unwrap();
     assert_eq!((status.size, status.conflicts, status.problems.is_empty()), (2, 1, false));
     assert_eq!(records(&trail).await[0].event, first);
+
+    assert_eq!(trail.conflicts().await.unwrap()[0].id, "a:1");
+    assert_eq!(trail.accept_conflicts("forms", None, "alice", "seen").await.unwrap(), 0);
+    assert_eq!(trail.accept_conflicts("tasks", Some("a:1"), "alice", "seen").await.unwrap(), 1);
+    assert_eq!(trail.status().await.unwrap().problems, [""; 0]);
+    trail.append([Ok(message(event("a", 1).data("3")))]).await.unwrap();
+    assert_eq!(trail.status().await.unwrap().conflicts, 1);
 }
 
 async fn a_relay_writes_straight_to_the_trail(site: Site) {

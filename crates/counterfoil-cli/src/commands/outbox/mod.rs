@@ -5,12 +5,14 @@ mod look;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use counterfoil::Paging;
 use counterfoil::outbox::{Filter, Outbox, Request, State};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use serde_json::json;
 
+use super::trail::holes::explain_discards;
 use super::{PageArgs, print_page};
 use crate::config::{Config, wrong};
 use crate::{output, time, wiring};
@@ -194,7 +196,14 @@ pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result
         }
         Command::Adopt(args) => adopt::run(outbox, args, json).await,
         Command::Retry(args) => change(outbox, Verb::Retry, args, json).await,
-        Command::Discard(args) => change(outbox, Verb::Discard, args, json).await,
+        Command::Discard(args) => {
+            let last = outbox.actions(&Paging { limit: 1, after: None }).await?.items.pop();
+            change(outbox, Verb::Discard, args, json).await?;
+            let told = explain_discards(config, outbox, last.and_then(|action| action.at)).await;
+            told.context(
+                "they are discarded, but the trail was not told; use `counterfoil trail explain`",
+            )
+        }
         Command::Replay(args) => change(outbox, Verb::Replay, args, json).await,
         Command::Pause(Control { destination, who }) => {
             outbox.pause(&destination, who.request()).await?;

@@ -2,9 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use anyhow::Result;
-use counterfoil::outbox::DestinationStatus;
+use anyhow::{Result, ensure};
+use counterfoil::Paging;
+use counterfoil::outbox::{Action, DestinationStatus, Outbox};
 use counterfoil::trail::{Arrivals, Hole, Sent, Trail};
+use jiff::Timestamp;
 use serde_json::json;
 
 use crate::config::Config;
@@ -113,13 +115,63 @@ pub(super) async fn list(config: &Config, trail: &Trail, json: bool) -> Result<(
 
 pub(super) async fn explain(
     Explain { source, topic, positions, reason, by }: Explain,
+    config: &Config,
     trail: &Trail,
     json: bool,
 ) -> Result<()> {
     let operator = crate::commands::operator(by.as_ref());
-    let count = trail.explain(&Sent { source, topic, positions }, &operator, &reason).await?;
+    let (own_source, feeders) = feeders(config).await?;
+    let (lost, sent) = ([Sent { source, topic, positions }], sent(config, &own_source, &feeders));
+    let count = trail.explain(&lost, &sent, &operator, &reason).await?;
+    ensure!(count > 0, "none of those positions is missing; see `counterfoil trail holes`");
     if json {
         return output::json(&json!({ "action": "explain", "count": count }));
     }
     output::line(format_args!("Put {} on record as given up.", output::count(count, "position")))
+}
+
+/// Tells this config's trail of the discards after `since`. A discard's own event would, but only
+/// through a destination that takes the default topic.
+pub(in crate::commands) async fn explain_discards(
+    config: &Config,
+    outbox: &Outbox,
+    since: Option<Timestamp>,
+) -> Result<()> {
+    let (source, feeders) = feeders(config).await?;
+    let feeds = |name: &Option<String>| feeders.iter().any(|feeder| feeder.name == *name);
+    let mut paging = Paging::default();
+    while !feeders.is_empty() {
+        let page = outbox.actions(&paging).await?;
+        for Action { at, operator, action, destination, details, .. } in &page.items {
+            if *at <= since {
+                return Ok(());
+            }
+            let default_topic = config.default_topic.as_deref().unwrap_or("audit");
+            let is_told = feeders
+                .iter()
+                .any(|feeder| feeder.name == *destination && feeder.topic == default_topic);
+            if action != "discard" || !feeds(destination) || is_told {
+                continue;
+            }
+            let ranges: Vec<[u64; 2]> = serde_json::from_value(details["positions"].clone())?;
+            let topic = details["topic"].as_str().unwrap_or_default();
+            let lost: Vec<_> = ranges
+                .iter()
+                .map(|&[first, last]| Sent {
+                    source: source.clone(),
+                    topic: topic.into(),
+                    positions: first..=last,
+                })
+                .collect();
+            let reason = format!("discarded: {}", details["reason"].as_str().unwrap_or_default());
+            Trail::new(&config.connect_trail().await?)
+                .explain(&lost, &lost, operator, &reason)
+                .await?;
+        }
+        paging.after = page.next;
+        if paging.after.is_none() {
+            break;
+        }
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! `counterfoil trail`: its subcommands, and the filters that several share.
 
+mod conflicts;
 mod erase;
 mod export;
 pub(super) mod holes;
@@ -34,6 +35,10 @@ pub(crate) enum Command {
     Holes,
     /// Put on record that missing positions will never arrive, and why
     Explain(holes::Explain),
+    /// List the identities under which more than one event has come
+    Conflicts,
+    /// Put on record that conflicts have been looked into
+    Accept(conflicts::Accept),
     /// Make the tree's stored hashes again from the records
     Rebuild,
 }
@@ -104,7 +109,9 @@ pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result
         Command::Erase(args) => erase::run(args, config, trail, json).await,
         Command::Key(args) => key::run(args, config, trail, json).await,
         Command::Holes => holes::list(config, trail, json).await,
-        Command::Explain(args) => holes::explain(args, trail, json).await,
+        Command::Explain(args) => holes::explain(args, config, trail, json).await,
+        Command::Conflicts => conflicts::list(trail, json).await,
+        Command::Accept(args) => conflicts::accept(args, trail, json).await,
         Command::Rebuild => match trail.rebuild().await? {
             size if json => output::json(&serde_json::json!({ "size": size })),
             size => {

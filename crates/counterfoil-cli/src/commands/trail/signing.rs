@@ -14,6 +14,8 @@ use crate::{output, wiring};
 
 /// How long a command without the key waits for a running signer.
 const SIGNER_WAIT: Duration = Duration::from_secs(12);
+/// A record that is unsigned this long after the next checkpoint was due shows that signing has stopped.
+const UNSIGNED_WAIT: Duration = Duration::from_secs(60);
 /// How long a stop waits for the last checkpoint.
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
@@ -92,6 +94,24 @@ pub(crate) async fn status(config: &Config, trail: &Trail) -> Result<Status> {
             // Only the signer's own user may read its files.
             Err(error) if error.kind() == ErrorKind::Database => return Err(error.into()),
             _ => {}
+        }
+    }
+    // A trail that was never signed may be an embedded one that nobody means to sign.
+    let has_key =
+        config.keeping.signer(trail).verifier_keys().await.is_ok_and(|keys| !keys.is_empty());
+    if let Some(signed) =
+        status.signed.or(has_key.then_some(0)).filter(|&signed| signed < status.size)
+    {
+        let waited = trail
+            .record(signed)
+            .await?
+            .recorded_at
+            .duration_until(jiff::Timestamp::now())
+            .as_secs();
+        if waited > (UNSIGNED_WAIT + config.keeping.every.unwrap_or_default()).as_secs() as i64 {
+            status.problems.push(format!(
+                "a record has waited {waited} s to be signed; check that `counterfoil run` is running with the key, and see its log"
+            ));
         }
     }
     Ok(status)

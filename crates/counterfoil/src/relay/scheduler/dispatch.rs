@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::outage::Outage;
+use super::outage::{Cause, Outage};
 use super::rate::Rate;
 use super::{Batch, Scheduler, Slip};
 
@@ -29,6 +29,9 @@ impl<T> Scheduler<T> {
             let probe = outage.probe(has_new, has_failed, now)?;
             room = room.min(probe.events);
             queues = if probe.failed { &[1] } else { &[0] };
+            if outage.cause == Cause::Unavailable {
+                self.put_newest_first(queues[0]);
+            }
         }
         let mut batch =
             Batch { payloads: Vec::new(), slips: Vec::new(), probe: self.outage.is_some() };
@@ -40,6 +43,17 @@ impl<T> Scheduler<T> {
         self.outage.iter_mut().for_each(|outage| outage.sent(events));
         self.in_flight += 1;
         Some(batch)
+    }
+
+    /// A long line of events that pose as an outage must not keep a new one from its probe.
+    fn put_newest_first(&mut self, queue: usize) {
+        let is_untried = |key: &i64| {
+            self.chains[key].queue.front().is_some_and(|(slip, _)| slip.refused_at.is_none())
+        };
+        if let Some(index) = self.ready[queue].iter().rposition(is_untried) {
+            let key = self.ready[queue].remove(index);
+            key.into_iter().for_each(|key| self.ready[queue].push_front(key));
+        }
     }
 
     fn fill(&mut self, batch: &mut Batch<T>, queue: usize, room: usize) {

@@ -65,6 +65,8 @@ pub(super) fn options(url: &str) -> Result<SqliteConnectOptions> {
     Ok(options
         .journal_mode(SqliteJournalMode::Wal)
         .synchronous(SqliteSynchronous::Full)
+        // A page that is split or freed would keep a copy that no erasure reaches.
+        .pragma("secure_delete", "ON")
         .pragma("journal_size_limit", "16777216")
         .row_buffer_size(500)
         .disable_statement_logging())

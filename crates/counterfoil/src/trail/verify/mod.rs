@@ -93,6 +93,8 @@ struct Checker {
     ahead: Vec<(Checkpoint, bool)>,
     /// The most records that a checkpoint matched, and the most that one with a checked signature did.
     matched: u64,
+    /// A checkpoint of no records matches too.
+    has_matched: bool,
     signed: u64,
     /// The erased records, by the index of their erasure's record.
     erased: BTreeMap<u64, Runs>,
@@ -222,7 +224,7 @@ impl Checker {
             self.ahead.pop_if(|(checkpoint, _)| checkpoint.size() == size)
         {
             if checkpoint.root() == self.tree.root() {
-                self.matched = size;
+                (self.matched, self.has_matched) = (size, true);
                 self.signed = if is_signed { size } else { self.signed };
             } else {
                 let from = if self.matched < size { self.matched } else { 0 };
@@ -243,7 +245,7 @@ impl Checker {
         let (size, matched) = (self.next, self.matched);
         if self.tree.size() == size {
             self.report.root = Some(tree::encode(&self.tree.root()));
-            if 0 < matched && matched < size {
+            if self.has_matched && matched < size {
                 self.unchecked(format!(
                     "whether the records from {matched} on were rewritten or cut short, because no checkpoint covers them"
                 ));

@@ -23,12 +23,13 @@ pub(super) fn of_answer(status: StatusCode, headers: &HeaderMap) -> Outcome {
         200..=299 => Outcome::Delivered,
         300..=399 => outage("; redirects are not followed, so set `url` to the final address"),
         401 | 403 | 407 => outage("; check the credentials and `secret`"),
-        404 | 405 | 410 | 414 | 421 | 426 => outage("; check `url`"),
+        405 | 410 | 414 | 421 | 426 => outage("; check `url`"),
         // 520 to 530 are how Cloudflare says that the server behind it is down.
         429 | 502..=504 | 511 | 520..=530 => outage(""),
         413 | 415 | 422 | 431 => Outcome::reject(reason("")),
         // 400 is here because many receivers answer it to a wrong signature.
-        // Rejecting would fail every event for one wrong secret.
+        // Rejecting would fail every event for one wrong secret. 404 is here because
+        // handlers answer it for an unknown entity; for all entities, the relay sees an outage.
         _ => Outcome::Retry { reason: reason(""), delay: retry_after(headers) },
     }
 }

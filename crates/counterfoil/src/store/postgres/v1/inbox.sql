@@ -82,6 +82,9 @@ CREATE TABLE counterfoil.inbox (
   body        bytea,
   UNIQUE (fingerprint, consumer)
 );
+-- The planner's statistics keep sample values, which would outlive an erasure.
+ALTER TABLE counterfoil.inbox
+  ALTER entity SET STATISTICS 0, ALTER event SET STATISTICS 0, ALTER headers SET STATISTICS 0, ALTER body SET STATISTICS 0;
 CREATE INDEX inbox_by_chain ON counterfoil.inbox (chain, consumer, number) WHERE state <> 'discarded';
 CREATE INDEX inbox_heads ON counterfoil.inbox (chain, consumer) WHERE state <> 'held' AND state <> 'discarded';
 CREATE INDEX inbox_by_state ON counterfoil.inbox (state, consumer);

@@ -133,7 +133,7 @@ BEGIN
     VALUES (new.seq, new.staged_us, new.occurred_us, payload_bytes + other_bytes, new.topic, new.id,
             stage.type, stage.entity, new.actor, new.tenant, new.correlation_id, new.traceparent,
             new.headers, stage.content_type, new.data, stage.bytes)
-    ON CONFLICT (id) DO NOTHING;
+    ON CONFLICT DO NOTHING;
     EXIT WHEN FOUND;
 
     SELECT (e.topic, e.type, e.entity, e.headers, e.content_type, e.data, e.bytes,
@@ -148,7 +148,7 @@ BEGIN
     IF NOT same THEN
       RAISE unique_violation USING MESSAGE = 'this id is already staged with other content; give each event its own id';
     END IF;
-    -- The earlier event was pruned between the two statements.
+    -- The earlier event was pruned between the two statements, or the sequence was set back.
   END LOOP;
   RETURN new.id;
 END $$;

@@ -104,6 +104,18 @@ CREATE TABLE counterfoil.conflicts (
   id          text COLLATE "C" NOT NULL,
   fingerprint bytea NOT NULL,
   recorded_us bigint NOT NULL,
+  accepted    boolean NOT NULL DEFAULT false,
   event       text NOT NULL, -- JSON
   PRIMARY KEY (source, id, fingerprint)
 );
+
+-- The planner's statistics keep sample values, which would outlive an erasure.
+ALTER TABLE counterfoil.trail
+  ALTER entity SET STATISTICS 0, ALTER actor SET STATISTICS 0, ALTER tenant SET STATISTICS 0,
+  ALTER correlation_id SET STATISTICS 0, ALTER traceparent SET STATISTICS 0, ALTER content_type SET STATISTICS 0,
+  ALTER bytes SET STATISTICS 0, ALTER salt SET STATISTICS 0;
+ALTER INDEX counterfoil.trail_by_tenant ALTER 1 SET STATISTICS 0;
+ALTER INDEX counterfoil.trail_by_actor ALTER 1 SET STATISTICS 0;
+ALTER INDEX counterfoil.trail_by_entity ALTER 1 SET STATISTICS 0;
+ALTER INDEX counterfoil.trail_by_correlation_id ALTER 1 SET STATISTICS 0;
+ALTER TABLE counterfoil.conflicts ALTER event SET STATISTICS 0, ALTER fingerprint SET STATISTICS 0;

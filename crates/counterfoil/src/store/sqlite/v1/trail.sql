@@ -80,6 +80,7 @@ CREATE TABLE counterfoil_conflicts (
   id          TEXT NOT NULL,
   fingerprint BLOB NOT NULL,
   recorded_us INTEGER NOT NULL,
+  accepted    BOOLEAN NOT NULL DEFAULT false,
   event       TEXT NOT NULL,
   PRIMARY KEY (source, id, fingerprint)
 );
