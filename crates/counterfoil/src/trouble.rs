@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use tokio::task::JoinError;
+
 use crate::{Error, ErrorKind, Result};
 
 /// Logs the start and the end of a run of errors, not each one, and spaces the tries.
@@ -46,4 +48,12 @@ impl Trouble {
             }
         }
     }
+}
+
+/// A task's result. A panic of ours is a bug, and goes on to the caller.
+pub(crate) fn joined<T>(ended: Result<T, JoinError>) -> Result<T> {
+    ended.map_err(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Error::new(ErrorKind::Database, "the runtime is shutting down"),
+    })
 }

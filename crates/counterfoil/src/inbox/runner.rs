@@ -13,9 +13,9 @@ use super::lease::{Lease, RENEW_EVERY};
 use super::reading::{self, Sink, Turn};
 use super::{Settings, State};
 use crate::error::clean;
-use crate::relay::joined;
 use crate::store::{Standing, chain_of, fingerprint_of};
 use crate::transport::{Input, Received, Unreadable};
+use crate::trouble::joined;
 use crate::{Database, Message, Result};
 
 pub(super) struct Runner {

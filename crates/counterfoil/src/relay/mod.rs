@@ -24,14 +24,14 @@ use ledger::Ledger;
 use sender::Sender;
 pub use settings::{Settings, Start};
 use tokio::sync::{Mutex, watch};
-use tokio::task::{JoinError, JoinSet};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use worker::Worker;
 
 use crate::event::{State, check_name};
 use crate::outbox::{Confirmer, DEFAULT_RETENTION, Outbox};
 use crate::transport::Destination;
-use crate::trouble::Trouble;
+use crate::trouble::{Trouble, joined};
 use crate::{Database, Error, ErrorKind, Result};
 
 /// The longest that a stop takes, whatever hangs.
@@ -290,12 +290,4 @@ impl fmt::Debug for Relay {
             .field("destinations", &self.destinations.keys())
             .finish_non_exhaustive()
     }
-}
-
-/// A task's result. A panic of ours is a bug, and goes on to the caller.
-pub(crate) fn joined<T>(ended: Result<T, JoinError>) -> Result<T> {
-    ended.map_err(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(_) => Error::new(ErrorKind::Database, "the runtime is shutting down"),
-    })
 }

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
-use super::joined;
 use super::lease::Beat;
 use super::ledger::{Chunk, Cursors, Due, Grant, Ledger, Loaded, Save, Stale};
 use super::scheduler::{Batch, Limits, Progress, Scheduler};
@@ -18,7 +17,7 @@ use super::worker::Worker;
 use crate::Result;
 use crate::store::{CursorRow, Stamp};
 use crate::transport::Delivery;
-use crate::trouble::Trouble;
+use crate::trouble::{Trouble, joined};
 
 const SAVE_EVERY: Duration = Duration::from_millis(100);
 /// This many rows are worth a save at once.

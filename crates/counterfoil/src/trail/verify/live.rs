@@ -11,9 +11,10 @@ use crate::store::{Flaw, NodeRow};
 use crate::trail::query::WINDOW;
 use crate::trail::tree::Tree;
 use crate::trail::{Checkpoint, Trail, checkpoint, nodes};
+use crate::trouble::joined;
 
 /// The database reads the next runs while this one is hashed.
-const RUNS_IN_FLIGHT: usize = 3;
+const RUNS_IN_FLIGHT: usize = 4;
 
 impl Trail {
     /// Hashes every record again, and compares the result with the stored tree and with checkpoints.
@@ -81,7 +82,13 @@ impl Trail {
             let cached = session.nodes_in(window.clone()).await?;
             drop(session);
 
-            let read = |run| async move { self.reader().await?.exact_records(run).await };
+            // Each in a task, because decoding a row costs more than hashing it.
+            let read = |run| {
+                let trail = self.clone();
+                let task =
+                    tokio::spawn(async move { trail.reader().await?.exact_records(run).await });
+                async { joined(task.await)? }
+            };
             let mut runs = stream::iter(runs).map(read).buffered(RUNS_IN_FLIGHT);
             while let Some(rows) = runs.try_next().await? {
                 for row in rows {

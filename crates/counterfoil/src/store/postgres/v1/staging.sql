@@ -26,14 +26,18 @@ CREATE FUNCTION counterfoil.set_context(
   traceparent text DEFAULT NULL, operation_id text DEFAULT NULL, attempt_id text DEFAULT NULL,
   decision_id text DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  -- So that a capture trigger needs only one look to see that there is no context.
+  done text := pg_catalog.set_config('counterfoil.context', 'set', true);
 BEGIN
-  PERFORM pg_catalog.set_config('counterfoil.' || name, value, true)
-  FROM (VALUES ('actor', actor), ('tenant', tenant), ('correlation_id', correlation_id),
-               ('traceparent', traceparent), ('operation_id', operation_id),
-               ('attempt_id', attempt_id), ('decision_id', decision_id),
-               -- So that a capture trigger needs only one look to see that there is no context.
-               ('context', 'set')) AS given (name, value)
-  WHERE value IS NOT NULL;
+  -- An assignment costs far less than a statement.
+  IF actor IS NOT NULL THEN done := pg_catalog.set_config('counterfoil.actor', actor, true); END IF;
+  IF tenant IS NOT NULL THEN done := pg_catalog.set_config('counterfoil.tenant', tenant, true); END IF;
+  IF correlation_id IS NOT NULL THEN done := pg_catalog.set_config('counterfoil.correlation_id', correlation_id, true); END IF;
+  IF traceparent IS NOT NULL THEN done := pg_catalog.set_config('counterfoil.traceparent', traceparent, true); END IF;
+  IF operation_id IS NOT NULL THEN done := pg_catalog.set_config('counterfoil.operation_id', operation_id, true); END IF;
+  IF attempt_id IS NOT NULL THEN done := pg_catalog.set_config('counterfoil.attempt_id', attempt_id, true); END IF;
+  IF decision_id IS NOT NULL THEN done := pg_catalog.set_config('counterfoil.decision_id', decision_id, true); END IF;
 END $$;
 
 -- A setting that has ended with its transaction reads as '', not as NULL.
