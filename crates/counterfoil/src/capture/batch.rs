@@ -198,5 +198,5 @@ fn trace(traceparent: &str) -> Option<(String, String)> {
 async fn unblocked<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    crate::relay::joined(tokio::task::spawn_blocking(work).await)?
+    crate::trouble::joined(tokio::task::spawn_blocking(work).await)?
 }
