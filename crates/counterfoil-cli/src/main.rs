@@ -3,6 +3,7 @@
 mod commands;
 mod config;
 mod http;
+mod operations;
 mod output;
 mod time;
 mod wiring;

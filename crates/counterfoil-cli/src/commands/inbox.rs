@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use counterfoil::inbox::{Entry, Filter, Inbox, State, TRAIL};
+use counterfoil::inbox::{Entry, Filter, Inbox, TRAIL};
 use serde_json::json;
 
 use super::outbox::Who;
 use super::{PageArgs, print_page};
 use crate::config::{Config, wrong};
+use crate::operations::filters::MessageFilter;
 use crate::output::{self, cell};
 use crate::time;
 
@@ -26,7 +27,7 @@ enum Command {
     /// List the messages that were not applied, oldest first
     List {
         #[command(flatten)]
-        filter: FilterArgs,
+        filter: MessageFilter,
         #[command(flatten)]
         page: PageArgs,
         /// Show payloads too
@@ -51,40 +52,14 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct FilterArgs {
-    /// Only the messages with these numbers
-    #[arg(value_name = "NUMBER")]
-    numbers: Vec<i64>,
-    /// The consumer's name
-    #[arg(long, value_name = "NAME")]
-    consumer: Option<String>,
-    /// pending, retryable_failure, held, failed, dead_lettered or discarded
-    #[arg(long)]
-    state: Option<State>,
-    /// The event's id
-    #[arg(long)]
-    id: Option<String>,
-    /// What the events happened to, such as task/42
-    #[arg(long)]
-    entity: Option<String>,
-}
-
-#[derive(clap::Args)]
 struct Change {
     #[command(flatten)]
-    filter: FilterArgs,
+    filter: MessageFilter,
     /// Every message that the command applies to, in place of numbers or a filter
     #[arg(long)]
     all: bool,
     #[command(flatten)]
     who: Who,
-}
-
-impl FilterArgs {
-    fn filter(self, trail: Option<String>) -> Filter {
-        let FilterArgs { numbers, consumer, state, id, entity } = self;
-        Filter { numbers, consumer: consumer.or(trail), state, id, entity }
-    }
 }
 
 pub(super) async fn run(Args { command, trail }: Args, config: &Config, json: bool) -> Result<()> {
@@ -100,7 +75,7 @@ pub(super) async fn run(Args { command, trail }: Args, config: &Config, json: bo
 async fn operate(inbox: &Inbox, command: Command, trail: Option<String>, json: bool) -> Result<()> {
     match command {
         Command::List { filter, page, data } => {
-            let (filter, paging) = (filter.filter(trail), page.paging());
+            let (filter, paging) = (of_consumer(filter, trail), page.paging());
             let page = match data {
                 true => inbox.list_with_data(&filter, &paging).await?,
                 false => inbox.list(&filter, &paging).await?,
@@ -120,6 +95,11 @@ async fn operate(inbox: &Inbox, command: Command, trail: Option<String>, json: b
             who.report("prune", "Pruned", &claims, json!({ "count": count }), json)
         }
     }
+}
+
+fn of_consumer(filter: MessageFilter, trail: Option<String>) -> Filter {
+    let filter = Filter::from(filter);
+    Filter { consumer: filter.consumer.or(trail), ..filter }
 }
 
 fn row(entry: &Entry, data: bool) -> [String; 8] {
@@ -148,7 +128,7 @@ async fn change(
     trail: Option<String>,
     json: bool,
 ) -> Result<()> {
-    let filter = filter.filter(trail.clone());
+    let filter = of_consumer(filter, trail.clone());
     if !all && filter == (Filter { consumer: trail, ..Filter::default() }) {
         return Err(wrong(
             "name the messages by number or by a filter such as --state, or pass --all",

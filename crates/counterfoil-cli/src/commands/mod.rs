@@ -54,7 +54,7 @@ impl Command {
     pub(crate) async fn run(self, global: &Global) -> Result<ExitCode> {
         let (config, json) = (|| Config::load(global), global.json);
         match self {
-            Command::Run(args) => run::run(args, &config()?).await?,
+            Command::Run(args) => run::run(args, &config()?.into(), json).await?,
             Command::Demo(args) => demo::run(args, json).await?,
             Command::Drill(args) => return drill::run(args, json).await,
             Command::Migrate(args) => migrate::run(args, &config()?, json).await?,

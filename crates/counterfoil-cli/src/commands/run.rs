@@ -1,5 +1,6 @@
 //! `counterfoil run`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -22,9 +23,12 @@ pub(crate) struct Args {
     /// Exit when nothing is left to do. An outage or a retry is waited for
     #[arg(long)]
     until_idle: bool,
+    /// Serve the console and the API here, such as 127.0.0.1:7171 [default: `http.listen`, if the config has [http]]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<String>,
 }
 
-pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
+pub(super) async fn run(args: Args, config: &Arc<Config>, json: bool) -> Result<()> {
     let (stop, finish) = (stop_on_signal()?, CancellationToken::new());
     let Some(databases) = stop.run_until_cancelled(config.connect()).await.transpose()? else {
         return Ok(());
@@ -42,11 +46,9 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
         .map(|trail| wiring::inputs(config, &Trail::new(trail), &stop, &finish))
         .transpose()?;
     let upkeep = Upkeep::new(config, &databases).await?;
-    let server = match config.http.clone() {
-        Some(settings) => {
-            Some(Server::bind(settings, databases.trail.as_ref().map(Trail::new)).await?)
-        }
-        None => None,
+    let server = match config.http.is_some() || args.listen.is_some() {
+        true => Some(Server::bind(config, &databases, args.listen.as_deref()).await?),
+        false => None,
     };
     for (name, destination) in &config.destinations {
         if destination.names_trail()
@@ -94,7 +96,11 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
         "running"
     );
 
-    let _serving = JoinSet::from_iter(server.map(Server::serve));
+    let stop_serving = stop.child_token();
+    if let Some(server) = &server {
+        server.welcome(json)?;
+    }
+    let serving = JoinSet::from_iter(server.map(|server| server.serve(stop_serving.clone())));
     let keeping = upkeep.clone().map(|upkeep| upkeep.run(stop.clone(), finish.clone()).boxed());
     for part in inputs.into_iter().flatten().chain(keeping) {
         let (stop, ready) = (stop.clone(), trail_ready.clone());
@@ -132,6 +138,9 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
             stop.cancel();
         }
     }
+    // What the last requests have added is signed too.
+    stop_serving.cancel();
+    serving.join_all().await;
     if let (Ok(()), Some(upkeep)) = (&result, upkeep) {
         result = upkeep.finish(config, &databases, &stop).await;
     }

@@ -3,61 +3,17 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use counterfoil::capture::{Capture, Watched};
-use counterfoil::inbox::{self, Inbox};
+use counterfoil::capture::Watched;
+use counterfoil::inbox;
 use counterfoil::outbox::DestinationStatus;
-use counterfoil::trail::{self, Trail};
-use serde::Serialize;
 
 use crate::config::Config;
+use crate::operations::status::{self, Status};
 use crate::output::{self, cell, printable};
-use crate::wiring;
-
-#[derive(Serialize)]
-struct Status {
-    healthy: bool,
-    source: Option<String>,
-    retention_seconds: Option<f64>,
-    destinations: Vec<DestinationStatus>,
-    consumers: Vec<inbox::Status>,
-    watches: Vec<Watched>,
-    trail: Option<trail::Status>,
-}
 
 pub(super) async fn run(config: &Config, json: bool) -> Result<ExitCode> {
     let databases = config.connect().await?;
-    let mut status = Status {
-        healthy: true,
-        source: None,
-        retention_seconds: None,
-        destinations: Vec::new(),
-        consumers: Vec::new(),
-        watches: Vec::new(),
-        trail: None,
-    };
-    if let Some(database) = &databases.outbox {
-        let outbox = wiring::outbox(config, database)?.status().await?;
-        (status.healthy, status.destinations) = (outbox.healthy, outbox.destinations);
-        (status.source, status.retention_seconds) =
-            (Some(outbox.source), Some(outbox.retention_seconds));
-        status.watches = Capture::new(database).status().await?;
-        status.healthy &= status.watches.iter().all(|watched| watched.problems.is_empty());
-    }
-    if let Some(database) = databases.outbox.as_ref().or(databases.trail.as_ref()) {
-        status.consumers = Inbox::new(database).status().await?;
-        status.healthy &= status.consumers.iter().all(|consumer| consumer.problems.is_empty());
-    }
-    if let Some(database) = &databases.trail {
-        let trail = match super::trail::signing::status(config, &Trail::new(database)).await {
-            Err(error) if config.is_trail_outage(&error) => {
-                let mut trail = trail::Status::default();
-                trail.problems.push(format!("its counts are unknown: {error}"));
-                trail
-            }
-            trail => trail?,
-        };
-        status.healthy &= status.trail.insert(trail).problems.is_empty();
-    }
+    let status = status::read(config, &databases).await?;
     databases.close().await;
     let printed = if json { output::json(&status) } else { print(&status) };
     output::verdict(printed, status.healthy)

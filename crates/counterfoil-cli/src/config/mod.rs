@@ -34,6 +34,7 @@ pub(crate) struct Config {
 }
 
 /// A config's databases. They are one and the same if the trail has none of its own.
+#[derive(Clone)]
 pub(crate) struct Databases {
     pub(crate) outbox: Option<Database>,
     pub(crate) trail: Option<Database>,

@@ -1,33 +1,33 @@
-//! The HTTP server, through which a relay elsewhere asks this trail what it lacks.
+//! The HTTP server: its settings, what its handlers share, and where their routes meet.
 
+mod access;
+mod problem;
 mod tokens;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
+pub(crate) use access::{Access, Format, Intent};
 use anyhow::{Context, Result};
-use axum::Router;
-use axum::body::to_bytes;
-use axum::extract::{Request, State};
-use axum::http::StatusCode;
-use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
-use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use counterfoil::ErrorKind;
-use counterfoil::trail::Trail;
-use counterfoil::transport::{Confirmation, Question};
+use axum::{Json, Router};
+use counterfoil::transport::Question;
+pub(crate) use problem::Problem;
+use secrecy::ExposeSecret;
 use serde::Deserialize;
-use tokens::Token;
+pub(crate) use tokens::{Caller, Role, random};
+use tokens::{Made, Token, Tokens};
 use tokio::net::TcpListener;
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 
-use crate::config::wrong;
+use crate::config::{Config, Databases, wrong};
+use crate::output;
 
-const MAX_BODY_BYTES: usize = 8 << 20;
-const BODY_DEADLINE: Duration = Duration::from_secs(30);
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7171";
 
 /// The config's `[http]`.
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
     listen: Option<String>,
@@ -35,109 +35,89 @@ pub(crate) struct Settings {
     tokens: Vec<Token>,
 }
 
+/// The state of every route. What is shown to a caller comes through an [`Access`], never from here.
+pub(crate) struct Shared {
+    pub(crate) config: Arc<Config>,
+    pub(crate) databases: Databases,
+    tokens: Tokens,
+    signing: Mutex<()>,
+    verifying: Mutex<()>,
+}
+
 pub(crate) struct Server {
     listener: TcpListener,
-    routes: Router,
+    shared: Arc<Shared>,
+    made: Option<Made>,
 }
 
-struct Shared {
-    tokens: Vec<Token>,
-    trail: Option<Trail>,
+fn routes(shared: &Arc<Shared>) -> Router {
+    let confirm = async |access: Access, Json(question): Json<Question>| {
+        access.confirm(&question).await.map(Json)
+    };
+    Router::new()
+        .route(Question::PATH, post(confirm))
+        .fallback(async || Problem::not_found("there is nothing at this path"))
+        .with_state(shared.clone())
 }
 
-/// An error as RFC 9457 has it.
-struct Problem(StatusCode, String);
+impl Shared {
+    /// Who signs in with a token's secret, or with the code in the login link, which works once.
+    pub(crate) fn sign_in(&self, secret: &str) -> Option<Caller> {
+        self.tokens.caller(secret).or_else(|| self.tokens.redeem(secret))
+    }
+}
 
 impl Server {
-    /// Checks the settings and takes the port, so that neither can fail later.
+    /// Checks the settings and takes the port, so that neither can fail later. `listen` goes before the config's.
     pub(crate) async fn bind(
-        Settings { listen, tokens }: Settings,
-        trail: Option<Trail>,
+        config: &Arc<Config>,
+        databases: &Databases,
+        listen: Option<&str>,
     ) -> Result<Server> {
-        for token in &tokens {
-            token
-                .check(&tokens)
-                .map_err(|problem| wrong(format_args!("the token {:?}: {problem}", token.name)))?;
-        }
-        let listen = listen
-            .as_deref()
-            .unwrap_or("127.0.0.1:7171")
-            .trim()
-            .replace("localhost:", "127.0.0.1:");
+        let settings = config.http.as_ref();
+        let (tokens, made) = Tokens::new(settings.map_or(&[], |settings| &settings.tokens))?;
+        let listen = listen.or(settings.and_then(|settings| settings.listen.as_deref()));
+        let listen = listen.unwrap_or(DEFAULT_ADDRESS).trim().replace("localhost:", "127.0.0.1:");
         let address: SocketAddr = listen.parse().map_err(|_| {
-            wrong("`http.listen` must be an address and a port, such as \"127.0.0.1:7171\"")
+            wrong(format_args!(
+                "`http.listen` must be an address and a port, such as {DEFAULT_ADDRESS:?}"
+            ))
         })?;
         let listener = TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot listen on {address}"))?;
         tracing::info!(address = %listener.local_addr()?, "serving HTTP");
-        let routes = Router::new()
-            .route(Question::PATH, post(confirm))
-            .fallback(async || {
-                Problem(StatusCode::NOT_FOUND, "there is nothing at this path".into())
-            })
-            .with_state(Arc::new(Shared { tokens, trail }));
-        Ok(Server { listener, routes })
+        let (signing, verifying) = Default::default();
+        let shared = Shared {
+            config: config.clone(),
+            databases: databases.clone(),
+            tokens,
+            signing,
+            verifying,
+        };
+        Ok(Server { listener, shared: shared.into(), made })
     }
 
-    /// Serves until it is dropped. A relay asks again whatever that cuts off.
-    pub(crate) async fn serve(self) {
-        let _ = axum::serve(self.listener, self.routes).await;
+    /// Prints the login link and the token, if one was made. They never go through the log.
+    pub(crate) fn welcome(&self, json: bool) -> Result<()> {
+        let Some(Made { secret, code }) = &self.made else { return Ok(()) };
+        let mut address = self.listener.local_addr()?;
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        let login = format!("http://{address}/login?token={}", code.expose_secret());
+        let token = secret.expose_secret();
+        if json {
+            return output::json(&serde_json::json!({ "login": login, "token": token }));
+        }
+        output::line(format_args!(
+            "Open the console (this link works once): {login}\nAn operator's token, until this process ends: {token}"
+        ))
     }
-}
 
-async fn confirm(State(shared): State<Arc<Shared>>, request: Request) -> Result<Response, Problem> {
-    let problem = |status, detail: &str| Problem(status, detail.to_owned());
-    // A stranger's body is never read.
-    let token = tokens::of(&shared.tokens, request.headers());
-    let token = token.ok_or_else(|| {
-        problem(StatusCode::UNAUTHORIZED, "send a token as `Authorization: Bearer …`")
-    })?;
-    if !token.may_confirm() {
-        return Err(problem(StatusCode::FORBIDDEN, "this needs a token with the role \"ingest\""));
-    }
-    let trail = shared
-        .trail
-        .as_ref()
-        .ok_or_else(|| problem(StatusCode::NOT_FOUND, "this process has no trail"))?;
-    let body =
-        tokio::time::timeout(BODY_DEADLINE, to_bytes(request.into_body(), MAX_BODY_BYTES)).await;
-    let body = body
-        .map_err(|_| problem(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 30 s"))?;
-    let body = body.map_err(|_| {
-        problem(StatusCode::PAYLOAD_TOO_LARGE, "the body is over 8 MiB, or was cut off")
-    })?;
-    let question: Question = serde_json::from_slice(&body).map_err(|_| {
-        problem(
-            StatusCode::BAD_REQUEST,
-            r#"expected {"source": "…", "events": [["id", "digest"], …]}"#,
-        )
-    })?;
-    if !token.speaks_for(&question.source) {
-        return Err(problem(StatusCode::FORBIDDEN, "this token does not speak for that source"));
-    }
-    match trail.confirm(&question).await {
-        Ok(answer) => {
-            Ok(([(CONTENT_TYPE, "application/json")], serde_json::json!(answer).to_string())
-                .into_response())
-        }
-        Err(error) if error.kind() == ErrorKind::Invalid => {
-            Err(Problem(StatusCode::BAD_REQUEST, error.to_string()))
-        }
-        Err(error) => {
-            tracing::debug!(%error, "cannot answer a relay");
-            Err(problem(StatusCode::SERVICE_UNAVAILABLE, "the trail's database is unavailable"))
-        }
-    }
-}
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        let Problem(status, detail) = self;
-        let body = serde_json::json!({ "status": status.as_u16(), "title": status.canonical_reason(), "detail": detail });
-        let challenge =
-            (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (status, challenge, [(CONTENT_TYPE, "application/problem+json")], body.to_string())
-            .into_response()
+    /// Serves until `stop`, and then lets the requests under way end.
+    pub(crate) async fn serve(self, stop: CancellationToken) {
+        let serving = axum::serve(self.listener, routes(&self.shared));
+        _ = serving.with_graceful_shutdown(stop.cancelled_owned()).await;
     }
 }

@@ -1,34 +1,73 @@
-//! Bearer tokens, and what each may do.
+//! Bearer tokens, and who is behind each.
 
-use axum::http::HeaderMap;
-use axum::http::header::AUTHORIZATION;
+use std::sync::Mutex;
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
+use crate::config::wrong;
+
 /// One `[[http.tokens]]`.
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Token {
-    pub(super) name: String,
+pub(super) struct Token {
+    name: String,
     role: Role,
     secret: SecretString,
-    /// If given, the only sources that an ingest token speaks for.
+    tenant: Option<String>,
     #[serde(default, deserialize_with = "crate::config::some")]
     sources: Vec<String>,
 }
 
-#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
-enum Role {
+pub(crate) enum Role {
     Operate,
     Read,
     Ingest,
 }
 
+/// Who is asking: a token without its secret.
+#[derive(Clone, Debug)]
+pub(crate) struct Caller {
+    /// It goes on record with whatever the caller changes.
+    pub(crate) name: String,
+    pub(crate) role: Role,
+    /// The only tenant that a reader sees.
+    pub(crate) tenant: Option<String>,
+    /// If not empty, the only sources that an ingest token speaks for.
+    pub(crate) sources: Vec<String>,
+}
+
+/// Digests are compared, so the time that it takes tells nothing of a secret.
+type Fingerprint = [u8; 32];
+
+pub(super) struct Tokens {
+    callers: Vec<(Fingerprint, Caller)>,
+    /// The code in the login link, until it is used. It stands for the first token.
+    code: Mutex<Option<Fingerprint>>,
+}
+
+/// The secrets of the operator's token that is made when the config has none.
+pub(super) struct Made {
+    pub(super) secret: SecretString,
+    /// It signs in to the console once, so the browser's history holds nothing of use.
+    pub(super) code: SecretString,
+}
+
 impl Token {
-    pub(super) fn check(&self, all: &[Token]) -> Result<(), &'static str> {
+    fn check(&self, all: &[Token]) -> Result<(), &'static str> {
         let secret = self.secret.expose_secret();
+        if self.name.trim().is_empty()
+            || self.name.len() > 200
+            || self.name.contains(char::is_control)
+        {
+            return Err("`name` goes on record, and must be one line of 1 to 200 bytes");
+        }
         if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err("`secret` must be printable ASCII, without spaces and not empty");
         }
@@ -38,23 +77,60 @@ impl Token {
         if !self.sources.is_empty() && self.role != Role::Ingest {
             return Err("`sources` is only for the role \"ingest\"");
         }
-        Ok(())
-    }
-
-    pub(super) fn may_confirm(&self) -> bool {
-        self.role != Role::Read
-    }
-
-    pub(super) fn speaks_for(&self, source: &str) -> bool {
-        self.sources.is_empty() || self.sources.iter().any(|allowed| allowed == source)
+        match self.tenant.as_deref() {
+            Some(_) if self.role != Role::Read => Err("`tenant` is only for the role \"read\""),
+            Some("") => Err("`tenant` is empty; leave the key out to read every tenant"),
+            _ => Ok(()),
+        }
     }
 }
 
-/// The token that a request carries.
-pub(super) fn of<'a>(tokens: &'a [Token], headers: &HeaderMap) -> Option<&'a Token> {
-    let (scheme, secret) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    // Digests are compared, so the time that it takes tells nothing of a secret.
-    let given = Sha256::digest(secret.trim());
-    let token = tokens.iter().find(|token| Sha256::digest(token.secret.expose_secret()) == given);
-    token.filter(|_| scheme.eq_ignore_ascii_case("bearer"))
+impl Tokens {
+    pub(super) fn new(tokens: &[Token]) -> Result<(Tokens, Option<Made>)> {
+        let mut callers = Vec::new();
+        for token @ Token { name, role, secret, tenant, sources } in tokens {
+            token
+                .check(tokens)
+                .map_err(|problem| wrong(format_args!("the token {name:?}: {problem}")))?;
+            let (name, tenant, sources) = (name.clone(), tenant.clone(), sources.clone());
+            callers.push((
+                fingerprint(secret.expose_secret()),
+                Caller { name, role: *role, tenant, sources },
+            ));
+        }
+        let mut made = None;
+        if tokens.is_empty() {
+            let made = made.insert(Made { secret: random()?, code: random()? });
+            let operator = Caller {
+                name: "operator".into(),
+                role: Role::Operate,
+                tenant: None,
+                sources: Vec::new(),
+            };
+            callers.push((fingerprint(made.secret.expose_secret()), operator));
+        }
+        let code = made.as_ref().map(|made| fingerprint(made.code.expose_secret()));
+        Ok((Tokens { callers, code: code.into() }, made))
+    }
+
+    pub(super) fn caller(&self, secret: &str) -> Option<Caller> {
+        let given = fingerprint(secret);
+        self.callers.iter().find(|(known, _)| *known == given).map(|(_, caller)| caller.clone())
+    }
+
+    pub(super) fn redeem(&self, code: &str) -> Option<Caller> {
+        self.code.lock().ok()?.take_if(|known| *known == fingerprint(code))?;
+        self.callers.first().map(|(_, caller)| caller.clone())
+    }
+}
+
+fn fingerprint(secret: &str) -> Fingerprint {
+    Sha256::digest(secret.trim()).into()
+}
+
+/// 256 bits that are safe in a URL and in a cookie.
+pub(crate) fn random() -> Result<SecretString> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes)?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes).into())
 }

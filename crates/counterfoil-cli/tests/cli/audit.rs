@@ -276,7 +276,7 @@ async fn a_history_shows_fields_and_csv_is_inert() {
     assert!(csv.starts_with("index,occurred_at,") && csv.matches("\r\n").count() == 3, "{csv}");
     assert_mentions(
         &csv,
-        &[r#","'=1+1","#, r#","'@x","' -2","#, "\"'\tsay \"\"hi\"\",\nbye\"", r#",,"/wA=","#],
+        &[r#","'=1+1","#, r#","'@x","' -2","#, "\"'\tsay \"\"hi\"\",\nbye\"", r#","","/wA=","#],
     );
     let cut = site.run("trail search --csv --limit 1").await;
     assert!(cut.out.matches("\r\n").count() == 2 && cut.err.contains("--after 0"), "{cut:?}");

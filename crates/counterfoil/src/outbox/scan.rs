@@ -31,6 +31,8 @@ pub struct Filter {
     pub entity: Option<String>,
     /// Their type.
     pub r#type: Option<String>,
+    /// Their tenant.
+    pub tenant: Option<String>,
     /// They are the receipts of this mutation batch.
     pub batch: Option<String>,
     /// They occurred at or after this time.
@@ -186,6 +188,7 @@ impl<'a> Scan<'a> {
             topic: topic.as_deref(),
             entity: entity.as_deref(),
             r#type: r#type.as_deref(),
+            tenant: self.filter.tenant.as_deref(),
             batch: self.filter.batch.as_deref(),
             since: *since,
             until: *until,

@@ -132,6 +132,7 @@ pub(crate) struct EventFilter<'a> {
     pub(crate) topic: Option<&'a str>,
     pub(crate) entity: Option<&'a str>,
     pub(crate) r#type: Option<&'a str>,
+    pub(crate) tenant: Option<&'a str>,
     pub(crate) since: Option<Timestamp>,
     pub(crate) until: Option<Timestamp>,
     pub(crate) from_seq: Option<i64>,
@@ -170,6 +171,7 @@ impl Session {
             .and("topic = ?", filter.topic)
             .and("entity = ?", filter.entity)
             .and("type = ?", filter.r#type)
+            .and("tenant = ?", filter.tenant)
             .and("type = ?", filter.batch.map(|_| RECEIPT))
             .and("replace(data, ?, '') <> data", filter.batch.map(receipt_member))
             .and("occurred_us >= ?", filter.since.map(Timestamp::as_microsecond))

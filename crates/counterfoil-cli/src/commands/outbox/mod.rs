@@ -5,16 +5,16 @@ mod look;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use counterfoil::Paging;
-use counterfoil::outbox::{Filter, Outbox, Request, State};
+use anyhow::{Result, bail};
+use counterfoil::Database;
+use counterfoil::outbox::{Filter, Request};
 use indicatif::{ProgressBar, ProgressStyle};
-use jiff::Timestamp;
 use serde_json::json;
 
-use super::trail::holes::explain_discards;
 use super::{PageArgs, print_page};
 use crate::config::{Config, wrong};
+use crate::operations::changes::Verb;
+use crate::operations::filters::DeliveryFilter;
 use crate::{output, time, wiring};
 
 #[derive(clap::Subcommand)]
@@ -22,7 +22,7 @@ pub(crate) enum Command {
     /// List deliveries, in the order of staging
     List {
         #[command(flatten)]
-        filter: FilterArgs,
+        filter: DeliveryFilter,
         #[command(flatten)]
         page: PageArgs,
         /// Show payloads too
@@ -32,7 +32,7 @@ pub(crate) enum Command {
     /// Tell where events are, and why
     Show {
         #[command(flatten)]
-        filter: FilterArgs,
+        filter: DeliveryFilter,
         /// Show payloads too
         #[arg(long)]
         data: bool,
@@ -68,43 +68,9 @@ pub(crate) enum Command {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct FilterArgs {
-    /// Only the events with these ids
-    #[arg(value_name = "ID")]
-    ids: Vec<String>,
-    /// pending, delivered, retryable_failure, deferred, failed, dead_lettered, held or discarded
-    #[arg(long)]
-    state: Option<State>,
-    /// The destination's name
-    #[arg(long, value_name = "NAME")]
-    destination: Option<String>,
-    /// The events' topic
-    #[arg(long)]
-    topic: Option<String>,
-    /// The position in --topic
-    #[arg(long, requires = "topic")]
-    position: Option<u64>,
-    /// What they happened to, such as task/42
-    #[arg(long)]
-    entity: Option<String>,
-    /// What happened, such as task.approved
-    #[arg(long)]
-    r#type: Option<String>,
-    /// Only the receipts of this mutation batch
-    #[arg(long, value_name = "ID")]
-    batch: Option<String>,
-    /// Occurred at or after: 2026-10-01 (UTC), 2026-10-01T09:30+02:00, or 7d for seven days ago
-    #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    since: Option<Timestamp>,
-    /// Occurred before this time
-    #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    until: Option<Timestamp>,
-}
-
-#[derive(clap::Args)]
 pub(crate) struct Change {
     #[command(flatten)]
-    filter: FilterArgs,
+    filter: DeliveryFilter,
     /// Every event that the command applies to, in place of ids or a filter
     #[arg(long)]
     all: bool,
@@ -133,25 +99,6 @@ pub(crate) struct Who {
     dry_run: bool,
 }
 
-impl From<FilterArgs> for Filter {
-    fn from(
-        FilterArgs {
-            ids,
-            state,
-            destination,
-            topic,
-            position,
-            entity,
-            r#type,
-            batch,
-            since,
-            until,
-        }: FilterArgs,
-    ) -> Filter {
-        Filter { ids, state, destination, topic, position, entity, r#type, batch, since, until }
-    }
-}
-
 impl Who {
     pub(super) fn request<'a>(&self) -> Request<'a> {
         let request = Request::by(&super::operator(self.by.as_ref()));
@@ -176,13 +123,6 @@ impl Who {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Verb {
-    Retry,
-    Discard,
-    Replay,
-}
-
 pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result<()> {
     let database = config.connect_outbox().await?;
     let outbox = &wiring::outbox(config, &database)?;
@@ -195,16 +135,9 @@ pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result
             print_page(&outbox.actions(&page.paging()).await?, json, look::actions)
         }
         Command::Adopt(args) => adopt::run(outbox, args, json).await,
-        Command::Retry(args) => change(outbox, Verb::Retry, args, json).await,
-        Command::Discard(args) => {
-            let last = outbox.actions(&Paging { limit: 1, after: None }).await?.items.pop();
-            change(outbox, Verb::Discard, args, json).await?;
-            let told = explain_discards(config, outbox, last.and_then(|action| action.at)).await;
-            told.context(
-                "they are discarded, but the trail was not told; use `counterfoil trail explain`",
-            )
-        }
-        Command::Replay(args) => change(outbox, Verb::Replay, args, json).await,
+        Command::Retry(args) => change(config, &database, Verb::Retry, args, json).await,
+        Command::Discard(args) => change(config, &database, Verb::Discard, args, json).await,
+        Command::Replay(args) => change(config, &database, Verb::Replay, args, json).await,
         Command::Pause(Control { destination, who }) => {
             outbox.pause(&destination, who.request()).await?;
             who.report("pause", "Paused", &destination, json!({ "destination": destination }), json)
@@ -242,7 +175,8 @@ pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result
 }
 
 async fn change(
-    outbox: &Outbox,
+    config: &Config,
+    database: &Database,
     verb: Verb,
     Change { filter, all, who }: Change,
     json: bool,
@@ -264,15 +198,11 @@ async fn change(
         bar.set_position((share * 1000.0) as u64);
         bar.set_message(output::count(count, "event"));
     });
-    let (name, done, count) = match verb {
-        Verb::Retry => ("retry", "Queued a retry of", outbox.retry(&filter, request).await),
-        Verb::Discard => ("discard", "Discarded", outbox.discard(&filter, request).await),
-        Verb::Replay => ("replay", "Queued a replay of", outbox.replay(&filter, request).await),
-    };
+    let count = verb.apply(config, database, &filter, request).await;
     bar.finish_and_clear();
-    let count = count?;
+    let (name, done, count) = (verb.name(), verb.done(), count?);
     if let (0, Some(id)) = (count, filter.ids.first()) {
-        let states: Vec<_> = outbox
+        let states: Vec<_> = wiring::outbox(config, database)?
             .show(id, false)
             .await?
             .deliveries

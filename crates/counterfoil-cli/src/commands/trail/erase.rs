@@ -7,9 +7,10 @@ use counterfoil::trail::{Erased, Query, Trail};
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 
-use super::{QueryArgs, prove};
 use crate::commands::operator;
 use crate::config::Config;
+use crate::operations::filters::RecordFilter;
+use crate::operations::records;
 use crate::output::{self, count, printable};
 use crate::{time, wiring};
 
@@ -19,7 +20,7 @@ pub(crate) struct Args {
     #[arg(value_name = "ID", conflicts_with = "id")]
     event: Option<String>,
     #[command(flatten)]
-    query: QueryArgs,
+    query: RecordFilter,
     /// What occurred longer ago than this, such as 365d
     #[arg(long, value_name = "AGE", value_parser = time::duration, conflicts_with = "until")]
     older_than: Option<Duration>,
@@ -43,7 +44,7 @@ pub(super) async fn run(args: Args, config: &Config, trail: &Trail, json: bool) 
         // A typo must not pass for an erasure, nor one id take another source's event with it.
         let apart = trail.erase_dry_run(&query).await?;
         if apart.records > 0 || apart.conflicts + apart.bad_messages == 0 {
-            prove::find(
+            records::find(
                 trail,
                 Query { id: query.id.clone(), source: query.source.clone(), ..Query::default() },
             )

@@ -1,19 +1,20 @@
 //! `counterfoil trail export`.
 
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use counterfoil::trail::{Query, Trail};
 
-use super::{QueryArgs, signing};
 use crate::commands::verify::read_checkpoint;
 use crate::config::Config;
+use crate::operations::filters::RecordFilter;
+use crate::operations::{records, signing};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    query: QueryArgs,
+    query: RecordFilter,
     /// Make a bundle: a checkpoint on the first line, and a proof with each record
     #[arg(long)]
     proofs: bool,
@@ -31,12 +32,10 @@ pub(super) async fn run(args: Args, config: &Config, trail: &Trail) -> Result<()
         }
         None => trail.export(&query).await?,
     };
-    let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout());
+    let mut out = std::io::stdout();
     export.header().iter().try_for_each(|header| writeln!(out, "{header}"))?;
-    while let Some(records) = export.next().await? {
-        for record in records {
-            writeln!(out, "{}", serde_json::to_string(&record)?)?;
-        }
+    while let Some(page) = export.next().await? {
+        out.write_all(&records::json_lines(&page)?)?;
     }
     out.flush()?;
     if args.proofs && !query.is_empty() {

@@ -3,15 +3,12 @@
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
-use counterfoil::Paging;
-use counterfoil::outbox::{Action, DestinationStatus, Outbox};
-use counterfoil::trail::{Arrivals, Hole, Sent, Trail};
-use jiff::Timestamp;
+use counterfoil::trail::{Arrivals, Sent, Trail};
 use serde_json::json;
 
 use crate::config::Config;
+use crate::operations::holes::{self, feeders, sent, span};
 use crate::output::{self, cell};
-use crate::wiring;
 
 #[derive(clap::Args)]
 pub(crate) struct Explain {
@@ -41,52 +38,8 @@ fn positions(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
         .map_err(|_| "write a position, or a run such as 97-99")
 }
 
-/// The outbox's name, and how this config's destinations that lead to its trail are doing.
-pub(in crate::commands) async fn feeders(
-    config: &Config,
-) -> Result<(String, Vec<DestinationStatus>)> {
-    let leads_here = |name: &String| {
-        config
-            .destinations
-            .get(name)
-            .is_some_and(|destination| destination.leads_to_trail(&config.inputs))
-    };
-    if !config.destinations.keys().any(leads_here) {
-        return Ok(Default::default());
-    }
-    let database = config.connect_outbox().await?;
-    let mut status = wiring::outbox(config, &database)?.status().await?;
-    database.close().await;
-    status.destinations.retain(|destination| destination.name.as_ref().is_some_and(leads_here));
-    Ok((status.source, status.destinations))
-}
-
-/// What those destinations have passed, where they send positions.
-pub(in crate::commands) fn sent(
-    config: &Config,
-    source: &str,
-    feeders: &[DestinationStatus],
-) -> Vec<Sent> {
-    let is_whole = |name: &String| {
-        config.destinations.get(name).is_some_and(|destination| !destination.is_filtered())
-    };
-    let whole = feeders.iter().filter(|feeder| feeder.name.as_ref().is_some_and(is_whole));
-    whole
-        .map(|feeder| Sent {
-            source: source.to_owned(),
-            topic: feeder.topic.clone(),
-            positions: feeder.skipped + 1..=feeder.position,
-        })
-        .collect()
-}
-
-pub(in crate::commands) fn span(Hole { first, last, .. }: &Hole) -> String {
-    if first == last { first.to_string() } else { format!("{first}-{last}") }
-}
-
 pub(super) async fn list(config: &Config, trail: &Trail, json: bool) -> Result<()> {
-    let (source, feeders) = feeders(config).await?;
-    let arrivals = trail.arrivals(&sent(config, &source, &feeders)).await?;
+    let arrivals = holes::list(config, None, trail).await?;
     if json {
         return output::json(&json!({ "items": arrivals }));
     }
@@ -120,7 +73,7 @@ pub(super) async fn explain(
     json: bool,
 ) -> Result<()> {
     let operator = crate::commands::operator(by.as_ref());
-    let (own_source, feeders) = feeders(config).await?;
+    let (own_source, feeders) = feeders(config, None).await?;
     let (lost, sent) = ([Sent { source, topic, positions }], sent(config, &own_source, &feeders));
     let count = trail.explain(&lost, &sent, &operator, &reason).await?;
     ensure!(count > 0, "none of those positions is missing; see `counterfoil trail holes`");
@@ -128,50 +81,4 @@ pub(super) async fn explain(
         return output::json(&json!({ "action": "explain", "count": count }));
     }
     output::line(format_args!("Put {} on record as given up.", output::count(count, "position")))
-}
-
-/// Tells this config's trail of the discards after `since`. A discard's own event would, but only
-/// through a destination that takes the default topic.
-pub(in crate::commands) async fn explain_discards(
-    config: &Config,
-    outbox: &Outbox,
-    since: Option<Timestamp>,
-) -> Result<()> {
-    let (source, feeders) = feeders(config).await?;
-    let feeds = |name: &Option<String>| feeders.iter().any(|feeder| feeder.name == *name);
-    let mut paging = Paging::default();
-    while !feeders.is_empty() {
-        let page = outbox.actions(&paging).await?;
-        for Action { at, operator, action, destination, details, .. } in &page.items {
-            if *at <= since {
-                return Ok(());
-            }
-            let default_topic = config.default_topic.as_deref().unwrap_or("audit");
-            let is_told = feeders
-                .iter()
-                .any(|feeder| feeder.name == *destination && feeder.topic == default_topic);
-            if action != "discard" || !feeds(destination) || is_told {
-                continue;
-            }
-            let ranges: Vec<[u64; 2]> = serde_json::from_value(details["positions"].clone())?;
-            let topic = details["topic"].as_str().unwrap_or_default();
-            let lost: Vec<_> = ranges
-                .iter()
-                .map(|&[first, last]| Sent {
-                    source: source.clone(),
-                    topic: topic.into(),
-                    positions: first..=last,
-                })
-                .collect();
-            let reason = format!("discarded: {}", details["reason"].as_str().unwrap_or_default());
-            Trail::new(&config.connect_trail().await?)
-                .explain(&lost, &lost, operator, &reason)
-                .await?;
-        }
-        paging.after = page.next;
-        if paging.after.is_none() {
-            break;
-        }
-    }
-    Ok(())
 }

@@ -1,21 +1,20 @@
-//! `counterfoil trail`: its subcommands, and the filters that several share.
+//! `counterfoil trail`: its subcommands.
 
 mod conflicts;
 mod erase;
 mod export;
-pub(super) mod holes;
+mod holes;
 mod key;
 mod prove;
 mod search;
 pub(super) mod signing;
 
 use anyhow::Result;
-use counterfoil::trail::{Query, Trail};
-use jiff::Timestamp;
+use counterfoil::trail::Trail;
 pub(super) use search::table;
 
 use crate::config::Config;
-use crate::{output, time};
+use crate::output;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -41,56 +40,6 @@ pub(crate) enum Command {
     Accept(conflicts::Accept),
     /// Make the tree's stored hashes again from the records
     Rebuild,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct QueryArgs {
-    /// What it happened to, such as task/42
-    #[arg(long)]
-    entity: Option<String>,
-    /// Who did it
-    #[arg(long)]
-    actor: Option<String>,
-    /// What happened, such as task.approved
-    #[arg(long)]
-    r#type: Option<String>,
-    /// For whom it was done
-    #[arg(long)]
-    tenant: Option<String>,
-    /// The outbox that it came from
-    #[arg(long)]
-    source: Option<String>,
-    /// The request that it belongs to
-    #[arg(long, value_name = "ID")]
-    correlation_id: Option<String>,
-    /// The event's id
-    #[arg(long)]
-    id: Option<String>,
-    /// At or after: 2026-10-01 (UTC), 2026-10-01T09:30+02:00, or 7d for seven days ago
-    #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    since: Option<Timestamp>,
-    /// Before this time
-    #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    until: Option<Timestamp>,
-}
-
-impl From<QueryArgs> for Query {
-    fn from(
-        QueryArgs { entity, actor, r#type, tenant, source, correlation_id, id, since, until }: QueryArgs,
-    ) -> Query {
-        Query {
-            id,
-            source,
-            r#type,
-            entity,
-            actor,
-            tenant,
-            correlation_id,
-            since,
-            until,
-            newest_first: false,
-        }
-    }
 }
 
 pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result<()> {

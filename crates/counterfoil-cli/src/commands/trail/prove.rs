@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
-use counterfoil::Paging;
+use anyhow::Result;
 use counterfoil::trail::{Query, Trail};
 use serde_json::json;
 
-use super::signing;
 use crate::commands::verify::read_checkpoint;
 use crate::config::{Config, wrong};
+use crate::operations::records::find;
+use crate::operations::signing;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -64,21 +64,4 @@ pub(super) async fn run(args: Args, config: &Config, trail: &Trail, json: bool) 
     }
     fields["proof"] = proof.into();
     output::json(&fields)
-}
-
-/// The index of the one record with the query's id.
-pub(super) async fn find(trail: &Trail, query: Query) -> Result<u64> {
-    let page = trail.search(&query, &Paging::default()).await?;
-    let id = query.id.unwrap_or_default();
-    match &page.items[..] {
-        [] => bail!("the trail has no event {id}"),
-        [record] if page.next.is_none() => Ok(record.index),
-        records => {
-            let sources: Vec<_> = records.iter().map(|record| &*record.event.source).collect();
-            Err(wrong(format_args!(
-                "several sources have an event {id}; choose with --source among {}",
-                sources.join(", ")
-            )))
-        }
-    }
 }

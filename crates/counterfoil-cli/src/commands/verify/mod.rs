@@ -1,6 +1,5 @@
 //! `counterfoil verify`.
 
-mod completeness;
 mod receipt;
 
 use std::fs::File;
@@ -9,16 +8,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use completeness::Completeness;
-use counterfoil::trail::{
-    Checkpoint, SigningKey, Trail, Trust, Verification, VerifierKey, verify_file,
-};
+use counterfoil::trail::{Checkpoint, SigningKey, Trail, Trust, VerifierKey, verify_file};
 use indicatif::{ProgressBar, ProgressStyle};
-use serde::Serialize;
 
 use crate::Global;
 use crate::config::{Config, wrong};
-use crate::output::{self, count, printable};
+use crate::operations::verify::{self, Report};
+use crate::output::{self, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,20 +29,6 @@ pub(crate) struct Args {
     /// Check the receipts in this file, or - for standard input, against the trail's records
     #[arg(long, value_name = "FILE", conflicts_with_all = ["file", "checkpoint", "key"])]
     receipt: Option<PathBuf>,
-}
-
-/// All that the command found.
-#[derive(Serialize)]
-struct Report {
-    /// Every check passed.
-    ok: bool,
-    #[serde(flatten)]
-    integrity: Verification,
-    /// The size of the signer's own last checkpoint, if the trail was compared with it.
-    signer_checkpoint: Option<u64>,
-    /// A file cannot show what never arrived.
-    #[serde(flatten)]
-    completeness: Option<Completeness>,
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
@@ -82,52 +64,20 @@ fn offline(path: &Path, trust: &Trust, bar: &ProgressBar) -> Result<Report> {
     Ok(Report { ok: integrity.intact, integrity, signer_checkpoint: None, completeness: None })
 }
 
-async fn live(config: &Config, mut trust: Trust, bar: &ProgressBar) -> Result<Report> {
+async fn live(config: &Config, trust: Trust, bar: &ProgressBar) -> Result<Report> {
     let database = config.connect_trail().await?;
     let trail = Trail::new(&database);
-    // The signer's files are outside the database too. An auditor may not be allowed to read them.
-    let signer = config.keeping.signer(&trail);
-    if trust.keys.is_empty() {
-        trust.keys = signer.verifier_keys().await.unwrap_or_default();
-    }
-    let kept = signer.kept().await.ok().flatten().filter(|kept| kept.verify(&trust.keys).is_ok());
-    let signer_checkpoint = kept.as_ref().map(Checkpoint::size);
-    trust.checkpoints.extend(kept);
     let progress = |done, total| {
         bar.set_length(total);
         bar.set_position(done);
     };
-    let integrity = trail.verify(&trust, progress).await?;
-    let completeness = completeness::check(config, &trail).await?;
+    let report = verify::live(config, None, &trail, trust, progress).await;
     database.close().await;
-    let ok = integrity.intact && completeness.complete;
-    Ok(Report { ok, integrity, signer_checkpoint, completeness: Some(completeness) })
+    report
 }
 
-fn print(Report { integrity, signer_checkpoint, completeness, .. }: &Report) -> Result<()> {
-    let Verification { records, erased, signed, problems, problem_count, unchecked, .. } =
-        integrity;
-    let mut lines = vec![match (&integrity.proved, integrity.first_bad) {
-        (Some(proved), _) => format!("Proved: {proved}."),
-        _ if integrity.intact => format!(
-            "Unaltered: {} hashed again, {signed} under a signed checkpoint, {erased} erased.",
-            count(*records, "record")
-        ),
-        (None, Some(index)) => format!("FAILED: the first bad record is {index}."),
-        (None, None) => "FAILED".to_owned(),
-    }];
-    lines.extend(problems.iter().map(|problem| format!("  {}", problem.message)));
-    let untold = problem_count - problems.len() as u64;
-    lines.extend((untold > 0).then(|| format!("  and {untold} more")));
-    lines.extend(signer_checkpoint.map(|size| {
-        format!(
-            "Compared with the checkpoint of {} that is kept beside the signing key.",
-            count(size, "record")
-        )
-    }));
-    lines.extend(unchecked.iter().map(|what| format!("Not checked: {what}.")));
-    lines.extend(completeness.iter().flat_map(Completeness::lines));
-    lines.iter().try_for_each(|line| output::line(printable(line)))
+fn print(report: &Report) -> Result<()> {
+    report.lines().iter().try_for_each(|line| output::line(printable(line)))
 }
 
 fn unreadable(path: &Path, error: &std::io::Error) -> anyhow::Error {

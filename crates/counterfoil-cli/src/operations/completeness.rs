@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use counterfoil::Database;
 use counterfoil::outbox::DestinationStatus;
 use counterfoil::trail::{Arrivals, Trail};
 use serde::Serialize;
 
-use crate::commands::trail::holes;
+use super::holes;
 use crate::config::Config;
 use crate::output::count;
 
@@ -17,22 +18,26 @@ const HOLES_TOLD: usize = 10;
 
 /// The rates are shares from 0 to 1.
 #[derive(Serialize)]
-pub(super) struct Completeness {
-    pub(super) complete: bool,
-    missing: u64,
-    conflicts: u64,
+pub(crate) struct Completeness {
+    pub(crate) complete: bool,
+    pub(crate) missing: u64,
+    pub(crate) conflicts: u64,
     /// Records that repeat another's source and id.
-    duplicates: u64,
+    pub(crate) duplicates: u64,
     /// Known only if the config has the outbox.
-    pending: Option<u64>,
-    completeness_rate: f64,
-    duplicate_rate: f64,
-    pending_rate: Option<f64>,
-    arrivals: Vec<Arrivals>,
+    pub(crate) pending: Option<u64>,
+    pub(crate) completeness_rate: f64,
+    pub(crate) duplicate_rate: f64,
+    pub(crate) pending_rate: Option<f64>,
+    pub(crate) arrivals: Vec<Arrivals>,
 }
 
-pub(super) async fn check(config: &Config, trail: &Trail) -> Result<Completeness> {
-    let (source, feeders) = holes::feeders(config).await?;
+pub(crate) async fn check(
+    config: &Config,
+    outbox: Option<&Database>,
+    trail: &Trail,
+) -> Result<Completeness> {
+    let (source, feeders) = holes::feeders(config, outbox).await?;
     let sent = holes::sent(config, &source, &feeders);
     let mut arrivals = trail.arrivals(&sent).await?;
     if arrivals.iter().any(|arrivals| arrivals.missing > 0) {
@@ -73,7 +78,7 @@ pub(super) async fn check(config: &Config, trail: &Trail) -> Result<Completeness
 }
 
 impl Completeness {
-    pub(super) fn lines(&self) -> Vec<String> {
+    pub(crate) fn lines(&self) -> Vec<String> {
         // Rounding must not make 100% of a loss, or 0% of a duplicate.
         let percent = |rate: f64| {
             format!(

@@ -1,0 +1,153 @@
+//! The outbox and the inbox, as one caller may see and change them.
+
+use std::time::Duration;
+
+use counterfoil::inbox::{self, Inbox};
+use counterfoil::outbox::{Action, Entry, Filter, Outbox, Report, State};
+use counterfoil::{Database, ErrorKind, Page, Paging};
+
+use super::{Access, Intent, Result};
+use crate::http::Problem;
+use crate::operations::changes::Verb;
+use crate::wiring;
+
+impl Access {
+    pub(crate) async fn deliveries(
+        &self,
+        filter: Filter,
+        paging: &Paging,
+        data: bool,
+    ) -> Result<Page<Entry>> {
+        let filter = Filter { tenant: self.tenant(filter.tenant)?, ..filter };
+        if filter.destination.is_some() {
+            // A destination may be named after the tenant that it serves.
+            self.reads_all()
+                .map_err(|_| Problem::forbidden("a tenant's token cannot filter by destination"))?;
+        }
+        let page = match data {
+            true => self.outbox()?.list_with_data(&filter, paging).await,
+            false => self.outbox()?.list(&filter, paging).await,
+        };
+        let mut page = page.map_err(|error| self.told(error))?;
+        page.items.iter_mut().for_each(|entry| self.keep_to_tenant(entry));
+        Ok(page)
+    }
+
+    /// Where one event is, and why. Another tenant's event is one that does not exist.
+    pub(crate) async fn event(&self, id: &str, data: bool) -> Result<Report> {
+        self.reads()?;
+        let mut report = match self.outbox()?.show(id, data).await {
+            Ok(report) if self.sees(&report.event) => report,
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(self.told(error)),
+            _ => {
+                return Err(Problem::not_found(
+                    "the outbox has no such event: it never committed here, or it has been pruned",
+                ));
+            }
+        };
+        report.deliveries.iter_mut().for_each(|entry| self.keep_to_tenant(entry));
+        report.skipped.retain(|_| self.caller.tenant.is_none());
+        Ok(report)
+    }
+
+    pub(crate) async fn actions(&self, paging: &Paging) -> Result<Page<Action>> {
+        self.reads_all()?;
+        Ok(self.outbox()?.actions(paging).await?)
+    }
+
+    /// Retries, discards or replays what matches, and returns how many. An empty filter matches everything.
+    pub(crate) async fn change(&self, verb: Verb, filter: Filter, intent: Intent) -> Result<u64> {
+        self.operates()?;
+        let (config, database) = (self.shared.config.clone(), self.outbox_database()?.clone());
+        self.change_with(intent, async move |request| {
+            verb.apply(&config, &database, &filter, request).await
+        })
+        .await
+    }
+
+    pub(crate) async fn set_paused(
+        &self,
+        destination: String,
+        paused: bool,
+        intent: Intent,
+    ) -> Result<()> {
+        self.operates()?;
+        let outbox = self.outbox()?;
+        self.change_with(intent, async move |request| match paused {
+            true => Ok(outbox.pause(&destination, request).await?),
+            false => Ok(outbox.resume(&destination, request).await?),
+        })
+        .await
+    }
+
+    pub(crate) async fn prune(&self, older_than: Option<Duration>) -> Result<u64> {
+        self.operates()?;
+        Ok(self.outbox()?.prune(older_than.or(self.shared.config.retention)).await?)
+    }
+
+    /// What consumers have not applied. The trail's messages are those of the consumer [`inbox::TRAIL`].
+    pub(crate) async fn messages(
+        &self,
+        filter: &inbox::Filter,
+        paging: &Paging,
+        data: bool,
+    ) -> Result<Page<inbox::Entry>> {
+        self.reads_all()?;
+        Ok(match data {
+            true => self.inbox(filter)?.list_with_data(filter, paging).await?,
+            false => self.inbox(filter)?.list(filter, paging).await?,
+        })
+    }
+
+    /// Discards the messages that match, or else retries them, and returns how many.
+    pub(crate) async fn change_messages(
+        &self,
+        discard: bool,
+        filter: inbox::Filter,
+        intent: Intent,
+    ) -> Result<u64> {
+        self.operates()?;
+        let inbox = self.inbox(&filter)?;
+        self.change_with(intent, async move |request| match discard {
+            true => Ok(inbox.discard(&filter, request).await?),
+            false => Ok(inbox.retry(&filter, request).await?),
+        })
+        .await
+    }
+
+    /// An error's text, an operator's reason and the event that holds another back may be another tenant's.
+    fn keep_to_tenant(&self, entry: &mut Entry) {
+        if self.caller.tenant.is_none() {
+            return;
+        }
+        let why = match entry.state {
+            State::Pending => "it has not been acknowledged yet",
+            State::Delivered => "the destination acknowledged it",
+            State::RetryableFailure => "it failed and will be tried again",
+            State::Deferred => "it is postponed",
+            State::Failed => "the destination rejected it",
+            State::DeadLettered => "it used up its attempts",
+            State::Held => "it waits behind an earlier event of its entity",
+            State::Discarded => "an operator gave it up",
+        };
+        (entry.why, entry.last_error) = (why.to_owned(), None);
+    }
+
+    fn outbox_database(&self) -> Result<&Database> {
+        let database = self.shared.databases.outbox.as_ref();
+        database
+            .ok_or_else(|| Problem::not_found("this process is only a trail, and has no outbox"))
+    }
+
+    fn outbox(&self) -> Result<Outbox> {
+        Ok(wiring::outbox(&self.shared.config, self.outbox_database()?)?)
+    }
+
+    fn inbox(&self, filter: &inbox::Filter) -> Result<Inbox> {
+        let databases = &self.shared.databases;
+        let is_trails =
+            filter.consumer.as_deref() == Some(inbox::TRAIL) || databases.outbox.is_none();
+        let trails = databases.trail.as_ref().filter(|_| is_trails);
+        trails.map_or_else(|| self.outbox_database(), Ok).map(Inbox::new)
+    }
+}

@@ -1,0 +1,161 @@
+//! The trail, as one caller may read it.
+
+use axum::body::{Body, Bytes};
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use counterfoil::trail::{
+    Arrivals, Checkpoint, Conflict, ConsistencyProof, Export, InclusionProof, Query, Record, Trail,
+    Trust, VerifierKey,
+};
+use counterfoil::{ErrorKind, Page, Paging};
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+
+use super::{Access, Result};
+use crate::http::{Problem, Shared};
+use crate::operations::verify::{self, Report};
+use crate::operations::{holes, records, signing};
+
+/// The form of an export.
+#[derive(Clone, Copy, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    /// JSON Lines.
+    #[default]
+    Jsonl,
+    /// JSON Lines with a checkpoint on the first line, and a proof with each record.
+    Bundle,
+    /// CSV that is safe to open in a spreadsheet.
+    Csv,
+}
+
+impl Access {
+    pub(crate) async fn search(&self, query: Query, paging: &Paging) -> Result<Page<Record>> {
+        let query = self.scoped(query)?;
+        // A page starts from its token's record, and so would tell when another tenant's occurred.
+        if let (Some(after), Some(_)) = (&paging.after, &self.caller.tenant) {
+            let stray = Problem::bad_request(
+                "`after` is not where a page ended; use the last page's `next`",
+            );
+            match self.record(after.parse().map_err(|_| stray.clone())?).await {
+                Err(problem) if problem.status == StatusCode::NOT_FOUND => return Err(stray),
+                record => record?,
+            };
+        }
+        self.trail()?.search(&query, paging).await.map_err(|error| self.told(error))
+    }
+
+    /// Another tenant's record is one that does not exist.
+    pub(crate) async fn record(&self, index: u64) -> Result<Record> {
+        self.reads()?;
+        match self.trail()?.record(index).await {
+            Ok(record) if self.sees(&record.event) => Ok(record),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(self.told(error)),
+            _ => Err(Problem::not_found(format_args!("the trail has no record {index}"))),
+        }
+    }
+
+    /// The index of the one record with this id.
+    pub(crate) async fn find(&self, id: String, source: Option<String>) -> Result<u64> {
+        let query = self.scoped(Query { id: Some(id), source, ..Query::default() })?;
+        records::find(&self.trail()?, query).await.map_err(|error| self.told(error))
+    }
+
+    /// A download of what matches, in trail order. If it fails halfway, the connection is broken off.
+    pub(crate) async fn export(&self, query: Query, format: Format) -> Result<Response> {
+        let (query, trail) = (self.scoped(query)?, self.trail()?);
+        let export = match format {
+            Format::Bundle => trail.bundle(&query, &self.checkpoint().await?).await,
+            Format::Jsonl | Format::Csv => trail.export(&query).await,
+        };
+        let mut export = export.map_err(|error| self.told(error))?;
+        let mut start = match format {
+            Format::Csv => records::csv(&[], true)?,
+            _ => export.header().map(|header| header + "\n").unwrap_or_default().into(),
+        };
+        // What fails at once still gets an answer in words.
+        let first = self.next_part(&mut export, format).await.map_err(|error| self.told(error))?;
+        start.extend(first.unwrap_or_default());
+        let rest =
+            stream::try_unfold((self.clone(), export), move |(access, mut export)| async move {
+                let part = access.next_part(&mut export, format).await.inspect_err(|error| {
+                    tracing::warn!(error = crate::describe(error), "an export was broken off");
+                })?;
+                anyhow::Ok(part.map(|part| (Bytes::from(part), (access, export))))
+            });
+        let (media_type, file) = match format {
+            Format::Csv => ("text/csv; charset=utf-8", "attachment; filename=\"trail.csv\""),
+            _ => ("application/jsonl", "attachment; filename=\"trail.jsonl\""),
+        };
+        let body = Body::from_stream(stream::iter([Ok(start.into())]).chain(rest));
+        Ok(([(CONTENT_TYPE, media_type), (CONTENT_DISPOSITION, file)], body).into_response())
+    }
+
+    async fn next_part(
+        &self,
+        export: &mut Export,
+        format: Format,
+    ) -> anyhow::Result<Option<Vec<u8>>> {
+        let Some(mut page) = export.next().await? else { return Ok(None) };
+        // A bundle brings along the erasure of a record that lost its tenant meanwhile.
+        page.retain(|record| self.sees(&record.event));
+        if format == Format::Csv { records::csv(&page, false) } else { records::json_lines(&page) }
+            .map(Some)
+    }
+
+    /// A checkpoint of the whole trail.
+    pub(crate) async fn checkpoint(&self) -> Result<Checkpoint> {
+        self.reads()?;
+        let (trail, _alone) = (self.trail()?, self.shared.signing.lock().await);
+        signing::current(&self.shared.config, &trail, None).await.map_err(|error| self.told(error))
+    }
+
+    /// The keys that verify checkpoints, newest first.
+    pub(crate) async fn keys(&self) -> Result<Vec<VerifierKey>> {
+        self.reads()?;
+        let keys = self.shared.config.keeping.signer(&self.trail()?).verifier_keys().await;
+        keys.map_err(|error| self.told(error))
+    }
+
+    pub(crate) async fn prove(&self, index: u64) -> Result<InclusionProof> {
+        self.record(index).await?;
+        self.trail()?
+            .prove(index, &self.checkpoint().await?)
+            .await
+            .map_err(|error| self.told(error))
+    }
+
+    /// Proves that the trail has only grown since `old`.
+    pub(crate) async fn prove_consistency(&self, old: &Checkpoint) -> Result<ConsistencyProof> {
+        let new = self.checkpoint().await?;
+        self.trail()?.prove_consistency(old, &new).await.map_err(|error| self.told(error))
+    }
+
+    pub(crate) async fn holes(&self) -> Result<Vec<Arrivals>> {
+        let Shared { config, databases, .. } = self.reads_all()?;
+        Ok(holes::list(config, databases.outbox.as_ref(), &self.trail()?).await?)
+    }
+
+    pub(crate) async fn conflicts(&self) -> Result<Vec<Conflict>> {
+        self.reads_all()?;
+        Ok(self.trail()?.conflicts().await?)
+    }
+
+    /// Hashes the whole trail again, one caller at a time. `progress` is told how many records are done, and of how many.
+    pub(crate) async fn verify(&self, progress: impl Fn(u64, u64) + Send + Sync) -> Result<Report> {
+        let Shared { config, databases, verifying, .. } = self.reads_all()?;
+        let (trail, _alone) = (self.trail()?, verifying.lock().await);
+        Ok(verify::live(config, databases.outbox.as_ref(), &trail, Trust::default(), progress)
+            .await?)
+    }
+
+    fn scoped(&self, query: Query) -> Result<Query> {
+        Ok(Query { tenant: self.tenant(query.tenant)?, ..query })
+    }
+
+    pub(super) fn trail(&self) -> Result<Trail> {
+        let trail = self.shared.databases.trail.as_ref().map(Trail::new);
+        trail.ok_or_else(|| Problem::not_found("this process has no trail"))
+    }
+}

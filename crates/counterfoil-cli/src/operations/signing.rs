@@ -1,0 +1,83 @@
+//! Getting a current checkpoint, and noticing that signing has stopped.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use counterfoil::ErrorKind;
+use counterfoil::trail::{Checkpoint, Status, Trail};
+
+use crate::config::Config;
+
+/// How long a command without the key waits for a running signer.
+const SIGNER_WAIT: Duration = Duration::from_secs(12);
+/// A record that is unsigned this long after the next checkpoint was due shows that signing has stopped.
+const UNSIGNED_WAIT: Duration = Duration::from_secs(60);
+
+/// A checkpoint of the whole trail, or at least up to the record at `index`. Whoever has the key signs it.
+pub(crate) async fn current(
+    config: &Config,
+    trail: &Trail,
+    index: Option<u64>,
+) -> Result<Checkpoint> {
+    let signer = config.keeping.signer(trail);
+    if config.keeping.names_key
+        || !signer.verifier_keys().await?.is_empty()
+        || trail.checkpoint().await?.is_none()
+    {
+        return Ok(signer.sign().await?);
+    }
+    let size = match index {
+        Some(index) => index + 1,
+        None => trail.status().await?.size,
+    };
+    let started = Instant::now();
+    while started.elapsed() < SIGNER_WAIT {
+        if let Some(checkpoint) =
+            trail.checkpoint().await?.filter(|checkpoint| checkpoint.size() >= size)
+        {
+            return Ok(checkpoint);
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    bail!(
+        "the signing key is not here, and no signer has signed the newest records; set `trail.signing_key`, \
+         or take an older checkpoint from `counterfoil trail checkpoint --stored`"
+    )
+}
+
+/// The trail's status, with what only the signer's own file can show.
+pub(crate) async fn status(config: &Config, trail: &Trail) -> Result<Status> {
+    let mut status = trail.status().await?;
+    if config.keeping.names_key || status.signed.is_some() {
+        match config.keeping.signer(trail).check().await {
+            Err(error)
+                if error.kind() == ErrorKind::Damaged
+                    && !status.problems.contains(&error.to_string()) =>
+            {
+                status.problems.push(error.to_string());
+            }
+            // Only the signer's own user may read its files.
+            Err(error) if error.kind() == ErrorKind::Database => return Err(error.into()),
+            _ => {}
+        }
+    }
+    // A trail that was never signed may be an embedded one that nobody means to sign.
+    let has_key =
+        config.keeping.signer(trail).verifier_keys().await.is_ok_and(|keys| !keys.is_empty());
+    if let Some(signed) =
+        status.signed.or(has_key.then_some(0)).filter(|&signed| signed < status.size)
+    {
+        let waited = trail
+            .record(signed)
+            .await?
+            .recorded_at
+            .duration_until(jiff::Timestamp::now())
+            .as_secs();
+        if waited > (UNSIGNED_WAIT + config.keeping.every.unwrap_or_default()).as_secs() as i64 {
+            status.problems.push(format!(
+                "a record has waited {waited} s to be signed; check that `counterfoil run` is running with the key, and see its log"
+            ));
+        }
+    }
+    Ok(status)
+}
