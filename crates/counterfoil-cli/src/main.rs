@@ -43,17 +43,33 @@ struct Global {
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
+    /// The form of the log on standard error [default: json with --json, else text]
+    #[arg(long, global = true, value_name = "FORMAT", env = "COUNTERFOIL_LOG_FORMAT")]
+    log_format: Option<LogFormat>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
-    start_log(global.json);
+    start_log(global.log_format.map_or(global.json, |format| format == LogFormat::Json));
     match command.run(&global).await {
         Ok(code) => code,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", output::printable(&describe(&error)));
+            let text = output::printable(&describe(&error)).to_string();
+            if global.log_format == Some(LogFormat::Json)
+                && tracing::enabled!(tracing::Level::ERROR)
+            {
+                tracing::error!("{text}");
+            } else {
+                eprintln!("error: {text}");
+            }
             let kind = error.downcast_ref::<counterfoil::Error>().map(counterfoil::Error::kind);
             ExitCode::from(if matches!(kind, Some(ErrorKind::Config | ErrorKind::Invalid)) {
                 2

@@ -34,6 +34,7 @@ pub mod capture;
 mod error;
 mod event;
 pub mod inbox;
+mod logging;
 pub mod outbox;
 mod page;
 pub mod relay;

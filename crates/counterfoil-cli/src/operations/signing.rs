@@ -50,11 +50,12 @@ pub(crate) async fn status(config: &Config, trail: &Trail) -> Result<Status> {
     let mut status = trail.status().await?;
     if config.keeping.names_key || status.signed.is_some() {
         match config.keeping.signer(trail).check().await {
-            Err(error)
-                if error.kind() == ErrorKind::Damaged
-                    && !status.problems.contains(&error.to_string()) =>
-            {
-                status.problems.push(error.to_string());
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                let error = error.to_string();
+                if !status.problems.iter().any(|problem| problem.contains(&error)) {
+                    status.problems.push(error);
+                }
+                status.damaged = true;
             }
             // Only the signer's own user may read its files.
             Err(error) if error.kind() == ErrorKind::Database => return Err(error.into()),
@@ -64,20 +65,15 @@ pub(crate) async fn status(config: &Config, trail: &Trail) -> Result<Status> {
     // A trail that was never signed may be an embedded one that nobody means to sign.
     let has_key =
         config.keeping.signer(trail).verifier_keys().await.is_ok_and(|keys| !keys.is_empty());
-    if let Some(signed) =
-        status.signed.or(has_key.then_some(0)).filter(|&signed| signed < status.size)
+    let patience = UNSIGNED_WAIT + config.keeping.every.unwrap_or_default();
+    if let Some(waited) = status.oldest_unsigned_seconds
+        && waited > patience.as_secs_f64()
+        && (has_key || status.signed.is_some())
+        && status.signer_error.is_none()
     {
-        let waited = trail
-            .record(signed)
-            .await?
-            .recorded_at
-            .duration_until(jiff::Timestamp::now())
-            .as_secs();
-        if waited > (UNSIGNED_WAIT + config.keeping.every.unwrap_or_default()).as_secs() as i64 {
-            status.problems.push(format!(
-                "a record has waited {waited} s to be signed; check that `counterfoil run` is running with the key, and see its log"
-            ));
-        }
+        status.problems.push(format!(
+            "a record has waited {waited:.0} s to be signed; check that `counterfoil run` is running with the key"
+        ));
     }
     Ok(status)
 }

@@ -55,7 +55,12 @@ impl Site {
     /// `line` is split at spaces.
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = self.folder.command(env!("CARGO_BIN_EXE_counterfoil"));
-        for name in ["COUNTERFOIL_DATABASE", "COUNTERFOIL_LOG", "COUNTERFOIL_OPERATOR"] {
+        for name in [
+            "COUNTERFOIL_DATABASE",
+            "COUNTERFOIL_LOG",
+            "COUNTERFOIL_LOG_FORMAT",
+            "COUNTERFOIL_OPERATOR",
+        ] {
             command.env_remove(name);
         }
         command.args(line.split_whitespace()).envs(self.variables.iter().cloned());

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::store::Part;
 use crate::transport::{Input, Received};
 use crate::trouble::Trouble;
 use crate::{Database, Result};
@@ -50,21 +51,22 @@ pub(crate) async fn run<S: Sink>(
     until_idle: bool,
 ) -> Result<()> {
     let stopping = CancellationToken::new();
-    let name = match sink.names() {
-        (consumer, "") => format!("the consumer {consumer}"),
-        (_, input) => format!("the input {input}"),
+    let (name, part, key) = match sink.names() {
+        (consumer, "") => (format!("the consumer {consumer}"), Part::Consumer, consumer),
+        (_, input) => (format!("the input {input}"), Part::Input, input),
     };
+    let trouble = |doing: &str| Trouble::new(sink.database(), format!("{doing} {name}"));
     let reader = Reader {
         sink,
         input,
         stopping: &stopping,
         until_idle,
         must_rewind: true,
-        storing: Trouble::new(format!("store the events of {name}")),
+        storing: trouble("store the events of"),
     };
     let mut work = pin!(async {
-        let retrying = retry(sink, &stopping, Trouble::new(format!("retry the events of {name}")));
-        let reading = reader.read(Trouble::new(format!("read for {name}")));
+        let retrying = retry(sink, &stopping, trouble("retry the events of"));
+        let reading = reader.read(trouble("read for").shown_as(part, key));
         // Boxed here and below: nested in place, a debug build's futures overflow a thread's stack.
         tokio::try_join!(Box::pin(reading), Box::pin(retrying)).map(drop)
     });
@@ -108,23 +110,28 @@ struct Reader<'a, S, I> {
 impl<S: Sink, I: Input> Reader<'_, S, I> {
     async fn read(mut self, mut trouble: Trouble) -> Result<()> {
         while !self.stopping.is_cancelled() {
-            let step = self.step().await;
+            let Some(step) = self.step().await else { break };
             self.must_rewind |= step.is_err();
             trouble.absorb(step).await?;
         }
         Ok(())
     }
 
-    async fn step(&mut self) -> Result<()> {
+    /// A step that a stop cuts short has no result, and so does not pass for the end of an outage.
+    async fn step(&mut self) -> Option<Result<()>> {
         // A cancelled receive may go on at the broker, and take messages from under the next reader.
         let (stopping, receiving) = (self.stopping, Box::pin(self.receive()));
         let batch = match S::ORDERED {
-            true => Some(receiving.await),
-            false => stopping.run_until_cancelled(receiving).await,
+            true => receiving.await,
+            false => stopping.run_until_cancelled(receiving).await?,
         };
-        let Some(batch) = batch.transpose()?.filter(|batch| !batch.is_empty()) else {
-            return Ok(());
-        };
+        Some(match batch {
+            Ok(batch) if !batch.is_empty() => self.store(batch).await,
+            other => other.map(drop),
+        })
+    }
+
+    async fn store(&mut self, batch: Vec<Received>) -> Result<()> {
         loop {
             let stored = Box::pin(self.sink.store(&batch)).await;
             match self.storing.absorb(stored).await? {

@@ -13,6 +13,7 @@ use super::lease::{Lease, RENEW_EVERY};
 use super::reading::{self, Sink, Turn};
 use super::{Settings, State};
 use crate::error::clean;
+use crate::logging::Throttle;
 use crate::store::{Standing, chain_of, fingerprint_of};
 use crate::transport::{Input, Received, Unreadable};
 use crate::trouble::joined;
@@ -26,6 +27,8 @@ pub(super) struct Runner {
     pub(super) lease: Lease,
     /// One for each handler that may run.
     slots: Semaphore,
+    not_applied: Throttle,
+    not_events: Throttle,
 }
 
 /// What a batch leaves to be written down.
@@ -47,7 +50,17 @@ impl Runner {
         }
         let (lease, slots) = (Lease::new(database, name), Semaphore::new(settings.concurrency));
         let (database, name) = (database.clone(), name.to_owned());
-        Arc::new(Runner { database, name, settings, handler, lease, slots })
+        let (not_applied, not_events) = Default::default();
+        Arc::new(Runner {
+            database,
+            name,
+            settings,
+            handler,
+            lease,
+            slots,
+            not_applied,
+            not_events,
+        })
     }
 
     /// Renews the lease, also while a batch takes long. The reader reports any trouble with it.
@@ -80,10 +93,19 @@ impl Runner {
                 Outcome::Failed(reason) => self.settings.after_failure(attempts + 1, reason),
                 Outcome::Refused(reason) => Standing::failed(reason),
             };
-        if standing.attempts == 1 || standing.state != State::RetryableFailure {
+        if (standing.attempts == 1 || standing.state != State::RetryableFailure)
+            && let Some(events) = self.not_applied.admit(1)
+        {
             let (id, reason) = (clean(&message.id), clean(&standing.reason));
             let state = standing.state.as_str();
-            tracing::warn!(consumer = self.name, id, state, reason, "an event was not applied");
+            tracing::warn!(
+                consumer = self.name,
+                events,
+                id,
+                state,
+                reason,
+                "an event was not applied"
+            );
         }
         Ok(Err(standing))
     }
@@ -194,7 +216,7 @@ impl Sink for Arc<Runner> {
             session.count_for(&self.name, left.duplicates, 0).await?;
             session.commit().await?;
         }
-        if let count @ 1.. = unreadable.len() {
+        if let Some(count) = self.not_events.admit(unreadable.len()) {
             tracing::warn!(consumer = self.name, count, "messages that are not events were kept");
         }
         Ok(true)

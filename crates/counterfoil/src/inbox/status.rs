@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::list::OPEN;
 use super::{Inbox, TRAIL};
 use crate::Result;
-use crate::store::{ConsumerRow, Session};
+use crate::store::{ConsumerRow, Part, Session};
 
 /// How a [`Consumer`](super::Consumer) is doing.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -17,6 +17,8 @@ pub struct Status {
     pub problems: Vec<String>,
     /// The instance that reads. On SQLite, the one that read last and has not handed over.
     pub owner: Option<String>,
+    /// Why a running instance cannot read.
+    pub input_error: Option<String>,
     /// The messages that came again and changed nothing, ever.
     pub duplicates: u64,
     /// The attempts that failed and the messages that were not events, ever.
@@ -43,6 +45,16 @@ impl Inbox {
             if row.name != TRAIL {
                 all.push(Status::read(&mut session, row).await?);
             }
+        }
+        for (name, error) in session.troubles(Part::Consumer).await? {
+            // One that could never connect has nothing else here.
+            let index =
+                all.binary_search_by(|status| status.name.cmp(&name)).unwrap_or_else(|index| {
+                    all.insert(index, Status { name, ..Status::default() });
+                    index
+                });
+            all[index].problems.push(format!("it cannot read: {error}"));
+            all[index].input_error = Some(error);
         }
         session.commit().await.map(|()| all)
     }
@@ -73,6 +85,7 @@ impl Status {
             name: row.name,
             problems: problem.into_iter().collect(),
             owner: row.owner,
+            input_error: None,
             duplicates: row.duplicates.unsigned_abs(),
             failures: row.failures.unsigned_abs(),
             pending,

@@ -12,6 +12,7 @@ use super::commands::resend;
 use super::overview::{Lane, Overview};
 use super::scan::{Found, Standing, classify};
 use super::{Filter, Outbox, State};
+use crate::relay::Recorder;
 use crate::store::{Budget, Seqs, Session, Ticket};
 use crate::transport::{Answer, Question, Verdict};
 use crate::{Error, ErrorKind, Result};
@@ -33,6 +34,7 @@ pub(crate) struct Confirmer {
     ask: Ask,
     /// See [`Destination::buffers`](crate::transport::Destination::buffers).
     buffers: bool,
+    recorder: Arc<Recorder>,
     /// For each topic, how far this pass has come through the parked rows.
     rows_asked_to: HashMap<String, i64>,
 }
@@ -56,12 +58,19 @@ struct Step {
 }
 
 impl Confirmer {
-    pub(crate) fn new(outbox: Outbox, destination: &str, ask: Ask, buffers: bool) -> Confirmer {
+    pub(crate) fn new(
+        outbox: Outbox,
+        destination: &str,
+        ask: Ask,
+        buffers: bool,
+        recorder: Arc<Recorder>,
+    ) -> Confirmer {
         Confirmer {
             outbox,
             destination: destination.to_owned(),
             ask,
             buffers,
+            recorder,
             rows_asked_to: HashMap::new(),
         }
     }
@@ -148,16 +157,8 @@ impl Confirmer {
         session.park(&self.destination, lane.topic, &resends.collect::<Vec<_>>()).await?;
         session.confirm(lane.key(), upto, &confirmed_rows).await?;
         session.commit().await?;
-        if let (Some(first), Some(last)) = (lost.first(), lost.last()) {
-            tracing::warn!(
-                destination = self.destination,
-                topic = lane.topic,
-                first_position = first.ticket.position,
-                last_position = last.ticket.position,
-                "{} acknowledged events never reached the trail; sending them again",
-                lost.len()
-            );
-        }
+        let resent: Vec<_> = lost.iter().map(|owed| owed.ticket.position).collect();
+        self.recorder.resent(lane.topic, &resent);
         Ok(moved.max(0) as usize + confirmed_rows.len() >= EVENTS / 20)
     }
 

@@ -41,6 +41,8 @@ pub struct Entry {
     pub next_attempt_at: Option<Timestamp>,
     /// When it was acknowledged, to about a second.
     pub delivered_at: Option<Timestamp>,
+    /// For one that was delivered with `confirm`: whether the trail has confirmed it.
+    pub confirmed: Option<bool>,
     /// The whole event with its payload, if that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<Message>,
@@ -219,6 +221,7 @@ fn entry(overview: &Overview, found: &Found) -> Option<Entry> {
         last_error: parked.and_then(|row| row.error.clone()),
         next_attempt_at: parked.and_then(|row| time(row.due_us?)),
         delivered_at: delivered_us.and_then(time),
+        confirmed: found.confirmed,
         event: None,
     })
 }
@@ -226,7 +229,14 @@ fn entry(overview: &Overview, found: &Found) -> Option<Entry> {
 fn why(overview: &Overview, found: &Found, state: State, error: &str) -> String {
     let destination = found.destination.as_ref().and_then(|name| overview.destination(name).ok());
     match (state, destination) {
-        (State::Delivered, _) => "the destination acknowledged it".to_owned(),
+        (State::Delivered, _) => match found.confirmed {
+            Some(false) => {
+                "the destination acknowledged it, and it awaits the trail's confirmation"
+            }
+            Some(true) => "the destination acknowledged it, and the trail has confirmed it",
+            None => "the destination acknowledged it",
+        }
+        .to_owned(),
         (State::Discarded, _) => format!("an operator gave it up: {error}"),
         (State::Failed, _) => format!("the destination rejected it: {error}"),
         (State::DeadLettered, _) => format!("it used up its attempts: {error}"),

@@ -35,10 +35,7 @@ impl Outbox {
         let settings = session.settings().await?;
         let mut destinations = stored_destinations(session).await?;
         if destinations.is_empty() {
-            let planned = self.planned.iter().cloned();
-            destinations.extend(planned.map(|Plan { name, route, enabled, .. }| {
-                (DestinationRow { name: name.to_string(), enabled, ..Default::default() }, route)
-            }));
+            destinations.extend(self.planned.iter().map(stand_in));
         }
         Ok(Overview {
             source: settings.source,
@@ -50,6 +47,14 @@ impl Outbox {
             tallies: session.tallies(None).await?,
         })
     }
+}
+
+/// A destination that no relay has stored yet.
+pub(super) fn stand_in(Plan { name, route, enabled, .. }: &Plan) -> (DestinationRow, Route) {
+    (
+        DestinationRow { name: name.to_string(), enabled: *enabled, ..Default::default() },
+        route.clone(),
+    )
 }
 
 pub(super) async fn stored_destinations(

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
+
 use super::overview::{NOBODY, stored_destinations};
-use super::{DEFAULT_RETENTION, Outbox};
+use super::{DEFAULT_RETENTION, Outbox, Request};
 use crate::store::{Batch, Budget, Session};
 use crate::{Database, Result};
 
@@ -29,18 +31,29 @@ enum Limit {
     Discarded,
 }
 
+impl Limit {
+    fn end(self) -> i64 {
+        if let Limit::Expired(position) = self { position } else { i64::MAX }
+    }
+}
+
 impl Outbox {
     /// Deletes the events whose retention has ended, and returns how many. A relay does this by itself.
     ///
     /// With no `retention`, it uses that of the relay that last started. Nothing undelivered is deleted.
-    pub async fn prune(&self, retention: Option<Duration>) -> Result<u64> {
+    /// Each step is recorded among the [`actions`](Outbox::actions), but stages no event, which would only be more to prune.
+    pub async fn prune(&self, retention: Option<Duration>, request: Request<'_>) -> Result<u64> {
         let stored = self.database.session().await?.settings().await?.retention_us;
         let stored =
             stored.map_or(DEFAULT_RETENTION, |micros| Duration::from_micros(micros.unsigned_abs()));
+        let retention = retention.unwrap_or(stored);
+        if request.dry_run {
+            return count(&mut self.database.session().await?, retention).await;
+        }
         let mut pruner = Pruner::new(self.database.clone());
         let mut events = 0;
         loop {
-            let round = pruner.round(retention.unwrap_or(stored), Duration::MAX).await?;
+            let round = pruner.round(retention, Duration::MAX, Some(&request)).await?;
             events += round.events;
             if pruner.revisited_to.values().all(|&position| position == i64::MAX) {
                 return Ok(events);
@@ -55,7 +68,12 @@ impl Pruner {
     }
 
     /// Prunes what has newly expired, for about `time` at most, and takes one step through the kept batches.
-    pub(crate) async fn round(&mut self, retention: Duration, time: Duration) -> Result<Round> {
+    pub(crate) async fn round(
+        &mut self,
+        retention: Duration,
+        time: Duration,
+        request: Option<&Request<'_>>,
+    ) -> Result<Round> {
         if self.revisited_to.values().all(|&position| position == i64::MAX) {
             self.revisited_to.clear();
         }
@@ -67,16 +85,18 @@ impl Pruner {
             let revisited_to = self.revisited_to.entry(topic.clone()).or_default();
             // What lies below `pruned_to` had expired, but was kept for a parked event.
             let revisited =
-                step(&mut session, &topic, None, *revisited_to..pruned_to, retention).await?;
+                step(&mut session, &topic, None, *revisited_to..pruned_to, retention, request)
+                    .await?;
             round.events += revisited.map_or(0, |(_, events)| events);
             *revisited_to = revisited.map_or(i64::MAX, |(reached, _)| reached);
 
-            let expired_to = if let Limit::Expired(position) = limit { position } else { i64::MAX };
+            let expired_to = limit.end();
             let mut after = pruned_to;
             while after < expired_to {
                 let step_started = Instant::now();
                 let Some((reached, events)) =
-                    step(&mut session, &topic, Some(limit), after..expired_to, retention).await?
+                    step(&mut session, &topic, Some(limit), after..expired_to, retention, request)
+                        .await?
                 else {
                     break;
                 };
@@ -91,6 +111,23 @@ impl Pruner {
         }
         Ok(round)
     }
+}
+
+/// How many events pruning would delete now.
+async fn count(session: &mut Session, retention: Duration) -> Result<u64> {
+    let (limits, mut events) = (limits(session, retention).await?, 0);
+    for (topic, pruned_to) in session.pruned_to().await? {
+        let limit = limits.get(&topic).copied().unwrap_or(Limit::Discarded);
+        for (limit, mut range) in [(None, 0..pruned_to), (Some(limit), pruned_to..limit.end())] {
+            while !range.is_empty() {
+                let (batches, deletable) = look(session, &topic, limit, &range, retention).await?;
+                range.start = batches.last().map_or(range.end, |batch| batch.last_position);
+                let going = batches.iter().zip(deletable).filter(|(_, deletable)| *deletable);
+                events += going.map(|(batch, _)| batch.len() as u64).sum::<u64>();
+            }
+        }
+    }
+    Ok(events)
 }
 
 /// The limit of each topic that has a destination. It obeys those that the database knows, whoever serves them.
@@ -127,6 +164,7 @@ async fn step(
     limit: Option<Limit>,
     mut range: Range<i64>,
     retention: Duration,
+    request: Option<&Request<'_>>,
 ) -> Result<Option<(i64, u64)>> {
     if range.is_empty() {
         return Ok(None);
@@ -153,6 +191,10 @@ async fn step(
         let run: Vec<_> = run.iter().map(|&(batch, _)| batch).collect();
         session.delete_batches(&run).await?;
         events += run.iter().map(|batch| batch.len() as u64).sum::<u64>();
+    }
+    if let Some(Request { operator, reason, .. }) = request.filter(|_| events > 0) {
+        let details = json!({ "topic": topic, "count": events, "retention_seconds": retention.as_secs_f64(), "reason": reason });
+        session.record_action(operator, "prune", NOBODY, &details.to_string()).await?;
     }
     let reached = batches.last().map(|batch| batch.last_position);
     session.set_pruned_to(topic, reached.unwrap_or(0)).await?;

@@ -65,7 +65,7 @@ pub struct Action {
     pub at: Option<Timestamp>,
     /// Who.
     pub operator: String,
-    /// `retry`, `discard`, `replay`, `pause`, `resume`, `forget`, or a relay's `skip` of a topic's first events;
+    /// `retry`, `discard`, `replay`, `pause`, `resume`, `forget`, `prune`, or a relay's `skip` of a topic's first events;
     /// and the inbox's `inbox.retry`, `inbox.discard` and `inbox.prune`.
     pub action: String,
     /// To which destination or consumer.

@@ -49,6 +49,8 @@ pub(super) struct Found {
     pub(super) size: i64,
     pub(super) destination: Option<String>,
     pub(super) standing: Standing,
+    /// Whether the trail has confirmed it, if it was delivered with `confirm`.
+    pub(super) confirmed: Option<bool>,
 }
 
 pub(super) enum Standing {
@@ -272,6 +274,7 @@ pub(super) async fn classify(
             } else {
                 session.marks(lane.key().0, topic, &passed).await?
             };
+            let confirmed_to = lane.confirmed(overview);
             for (seq, size, position, message) in events {
                 let standing = match position
                     .and_then(|position| parked.remove(&(lane.key().0.to_owned(), position)))
@@ -279,7 +282,14 @@ pub(super) async fn classify(
                     Some(row) => Standing::Parked(row),
                     None => standing(lane, message, *position, &marks)?,
                 };
+                let confirmed = match &standing {
+                    Standing::Parked(row) if row.state == State::Delivered => Some(row.confirmed),
+                    Standing::Passed(_) => position.map(|position| position <= confirmed_to),
+                    _ => None,
+                };
                 found.push(Found {
+                    confirmed: confirmed
+                        .filter(|_| lane.route().is_some_and(|route| route.confirm)),
                     message: message.clone(),
                     seq: *seq,
                     size: *size,

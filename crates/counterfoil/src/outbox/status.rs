@@ -7,14 +7,17 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::backlog::{self, Backlog};
-use super::overview::{Lane, Overview};
+use super::overview::{Lane, Overview, stand_in};
 use super::{DEFAULT_RETENTION, Outbox, State};
 use crate::Result;
+use crate::store::Part;
 
 /// An event that has been pending or failing for longer than this makes its destination unhealthy.
 const LATE_SECONDS: f64 = 60.0;
 /// How long a new event may wait before an idle relay has taken its lease again.
 const UNNOTICED_US: i64 = 2_000_000;
+const NEVER_RUN: &str = "it is in the config but has never run, so events are pruned without waiting for it; \
+                         restart `counterfoil run` with this config";
 
 /// The health of an outbox.
 #[derive(Clone, Debug, Serialize)]
@@ -42,6 +45,8 @@ pub struct DestinationStatus {
     pub state: Condition,
     /// What needs an operator, in words. Empty when it is healthy.
     pub problems: Vec<String>,
+    /// A relay has started with this destination. Until one has, pruning does not wait for it.
+    pub has_run: bool,
     /// The relay that serves it, as `host:pid:run`.
     pub owner: Option<String>,
     /// Events that are committed and not yet acknowledged, apart from those counted below.
@@ -66,6 +71,10 @@ pub struct DestinationStatus {
     pub discarded: u64,
     /// With `confirm`: about how many delivered events the trail has not confirmed yet.
     pub unconfirmed: Option<u64>,
+    /// How long ago the first of those was delivered.
+    pub oldest_unconfirmed_seconds: Option<f64>,
+    /// Why the relay cannot ask the trail about them.
+    pub confirm_error: Option<String>,
     /// The topic's first events, which came before this destination started.
     pub skipped: u64,
     /// The position up to which every event is delivered or counted above.
@@ -121,7 +130,17 @@ impl Outbox {
     /// The wait of a paused or disabled destination, and of a deferred event, is no problem.
     pub async fn status(&self) -> Result<Status> {
         let mut session = self.database.snapshot().await?;
-        let overview = self.overview(&mut session).await?;
+        let mut overview = self.overview(&mut session).await?;
+        let stored = session.destinations(None).await?;
+        let never_run: Vec<_> = self
+            .planned
+            .iter()
+            .filter(|plan| stored.iter().all(|row| *row.name != *plan.name))
+            .collect();
+        if !stored.is_empty() {
+            overview.destinations.extend(never_run.iter().copied().map(stand_in));
+        }
+        let confirm_errors = session.troubles(Part::Confirm).await?;
         let unsealed = backlog::unsealed(&mut session).await?;
         let retention_us = session.settings().await?.retention_us;
         let now_us = session.now_us().await?;
@@ -138,7 +157,11 @@ impl Outbox {
 
         let mut destinations = Vec::new();
         for lane in topics.iter().flat_map(|topic| overview.lanes(topic)) {
-            let backlog = backlog::ahead(&mut session, &overview, &unsealed, &lane).await?;
+            let plan = never_run.iter().find(|plan| Some(&*plan.name) == lane.name());
+            let backlog = match plan {
+                Some(plan) if plan.starts_now => Backlog::default(),
+                _ => backlog::ahead(&mut session, &overview, &unsealed, &lane).await?,
+            };
             // An idle relay on SQLite lets its lease run out. Only work left undone shows that it is gone.
             let may_be_idle = self.database.has_one_writer()
                 && lane.destination.is_some_and(|(row, _)| row.lease_left_us <= 0)
@@ -146,7 +169,12 @@ impl Outbox {
                 && !session.is_due(lane.key().0, &[lane.topic]).await?;
             let mut status = describe(&overview, &lane, &backlog, may_be_idle, now_us);
             if let Some(unconfirmed) = backlog::unconfirmed(&mut session, &overview, &lane).await? {
-                status.add_unconfirmed(&unconfirmed, now_us);
+                status.add_unconfirmed(&unconfirmed, confirm_errors.get(lane.key().0), now_us);
+            }
+            status.has_run &= plan.is_none();
+            // Before the first run of all, that is only to be expected.
+            if plan.is_some_and(|plan| plan.enabled) && !stored.is_empty() {
+                status.problems = vec![NEVER_RUN.to_owned()];
             }
             destinations.push(status);
         }
@@ -197,6 +225,7 @@ fn describe(
         topic: lane.topic.to_owned(),
         state,
         problems: Vec::new(),
+        has_run: row.is_some(),
         owner,
         pending,
         estimated: backlog.estimated,
@@ -213,6 +242,8 @@ fn describe(
         head: overview.head(lane.topic).unsigned_abs(),
         pruned_to: overview.pruned_to.get(lane.topic).map_or(0, |position| position.unsigned_abs()),
         unconfirmed: None,
+        oldest_unconfirmed_seconds: None,
+        confirm_error: None,
         holds_pruning: None,
         unavailable_since: time(row.and_then(|row| row.unavailable_us))
             .filter(|_| state == Condition::Unavailable),
@@ -235,14 +266,25 @@ impl DestinationStatus {
             + self.dead_lettered
     }
 
-    fn add_unconfirmed(&mut self, Backlog { count, oldest_us, .. }: &Backlog, now_us: i64) {
+    fn add_unconfirmed(
+        &mut self,
+        Backlog { count, oldest_us, .. }: &Backlog,
+        error: Option<&String>,
+        now_us: i64,
+    ) {
         self.unconfirmed = Some(count.unsigned_abs());
         let Some(seconds) = oldest_us.map(|since| (now_us - since) as f64 / 1e6) else { return };
         self.holds_pruning.get_or_insert(format!(
             "{count} delivered events are kept until the trail confirms them"
         ));
-        if seconds > LATE_SECONDS && !matches!(self.state, Condition::Paused | Condition::Disabled)
-        {
+        self.oldest_unconfirmed_seconds = Some(seconds.max(0.0));
+        if matches!(self.state, Condition::Paused | Condition::Disabled) {
+            return;
+        }
+        self.confirm_error = error.cloned();
+        if let Some(error) = error {
+            self.problems.push(format!("its deliveries cannot be confirmed: {error}"));
+        } else if seconds > LATE_SECONDS {
             self.problems.push(format!(
                 "the trail has not confirmed an event that was delivered {seconds:.0} s ago; \
                  check that it runs and reads this destination, and see the relay's log"

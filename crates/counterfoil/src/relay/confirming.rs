@@ -7,10 +7,11 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::lease::Beat;
-use crate::Result;
 use crate::outbox::{Ask, Confirmer};
+use crate::store::Part;
 use crate::transport::Confirmation;
 use crate::trouble::Trouble;
+use crate::{Database, Result};
 
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -36,12 +37,14 @@ impl fmt::Debug for Confirm {
 }
 
 pub(super) async fn run(
+    database: Database,
     mut confirmer: Confirmer,
     name: String,
     owner: String,
     mut beats: watch::Receiver<Option<Beat>>,
 ) -> Result<()> {
-    let mut trouble = Trouble::new(format!("confirm the deliveries to {name}"));
+    let mut trouble = Trouble::new(&database, format!("confirm the deliveries to {name}"))
+        .shown_as(Part::Confirm, &name);
     let is_turn = |beat: &Option<Beat>| {
         let lease = beat.as_ref().and_then(|beat| beat.lease(&name));
         // On SQLite an idle owner's lease runs out, and so does a dead one's.

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use tokio::sync::{Mutex, watch};
 
 use super::ledger::Ledger;
@@ -48,7 +49,7 @@ pub(super) async fn run(
     beats: watch::Sender<Option<Beat>>,
     beating: Arc<Mutex<()>>,
 ) -> Result<()> {
-    let mut trouble = Trouble::new("renew leases");
+    let mut trouble = Trouble::new(&database, "renew leases");
     loop {
         let beat = {
             let _beating = beating.lock().await;
@@ -65,10 +66,13 @@ async fn beat(database: &Database, owner: &str, ledgers: &[Arc<Ledger>]) -> Resu
     let mut session = database.session().await?.within(DEADLINE);
     let asked_at = Instant::now();
     let names: Vec<_> = ledgers.iter().map(|ledger| &*ledger.plan.name).collect();
+    let sent_at = Timestamp::now();
     let mut leases = session.leases(&names).await?;
+    let asked = sent_at..Timestamp::now();
     let mut wanted = Vec::new();
     for (ledger, name) in ledgers.iter().zip(names) {
         let Some(lease) = leases.iter().find(|lease| lease.name == name) else { continue };
+        ledger.recorder.set_clock(lease.now_us, &asked);
         let is_own = lease.owner.as_deref() == Some(owner);
         let spare = if is_own { TERM - RENEW_EVERY * 9 / 10 } else { Duration::ZERO };
         // Where an idle relay must not write, a lease runs out until there is work again.

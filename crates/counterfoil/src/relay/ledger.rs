@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Settings;
 use super::scheduler::Progress;
+use super::{Recorder, Settings};
 use crate::event::{DISCARD, State};
 use crate::outbox::{self, Plan};
 use crate::store::{
@@ -24,6 +24,7 @@ pub(super) struct Ledger {
     pub(super) plan: Plan,
     pub(super) capacity: Capacity,
     pub(super) buffers: bool,
+    pub(super) recorder: Arc<Recorder>,
 }
 
 /// Each cursor, and the last position ahead of it that was discarded.
@@ -294,7 +295,9 @@ impl Ledger {
 
     async fn fail_missing(&self, session: &mut Session, row: &ParkedRow) -> Result<Stale> {
         let error = missing(&self.plan.name, &row.topic, row.ticket.position);
-        tracing::error!(destination = &*self.plan.name, "{error}");
+        if let Some(events) = self.recorder.deleted.admit(1) {
+            tracing::error!(destination = &*self.plan.name, events, "{error}");
+        }
         session.begin().await?;
         session.lock_destination(&self.plan.name).await?;
         // An operator may have discarded it since it was read, and pruning may have followed.

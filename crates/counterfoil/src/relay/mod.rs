@@ -3,6 +3,7 @@
 mod confirming;
 mod lease;
 mod ledger;
+mod meter;
 mod receipts;
 mod scheduler;
 mod sealer;
@@ -21,6 +22,8 @@ use std::time::{Duration, Instant};
 pub use confirming::Confirm;
 pub(crate) use lease::new_owner;
 use ledger::Ledger;
+pub(crate) use meter::Recorder;
+pub use meter::{Counts, Meter};
 use sender::Sender;
 pub use settings::{Settings, Start};
 use tokio::sync::{Mutex, watch};
@@ -99,6 +102,7 @@ impl Relay {
             capacity: destination.capacity(),
             buffers: destination.buffers(),
             settings,
+            recorder: Recorder::new(name),
         };
         self.destinations.insert(name.to_owned(), (Arc::new(ledger), Arc::new(destination)));
         Ok(self)
@@ -107,6 +111,11 @@ impl Relay {
     /// The outbox of this relay's database. Until a relay has run there, it shows this one's destinations.
     pub fn outbox(&self) -> Outbox {
         Outbox::planning(&self.database, self.ledgers().map(|ledger| ledger.plan.clone()).collect())
+    }
+
+    /// A handle on the counts of the destinations that it has now.
+    pub fn meter(&self) -> Meter {
+        Meter(self.ledgers().map(|ledger| ledger.recorder.clone()).collect())
     }
 
     /// Delivers until `stop` completes, then saves and hands its destinations over.
@@ -156,7 +165,7 @@ impl Relay {
     /// events that are deferred, failed or held behind those. A halted topic is an error.
     pub async fn idle(&self) -> Result<()> {
         drop(self.registering.lock().await);
-        let mut trouble = Trouble::new("read the relay's progress");
+        let mut trouble = Trouble::new(&self.database, "read the relay's progress");
         let started = Instant::now();
         while trouble.absorb(self.find_work(started).await).await?.transpose()? != Some(false) {
             tokio::time::sleep(
@@ -221,7 +230,7 @@ impl Relay {
 
     async fn register(&self) -> Result<()> {
         let _registering = self.registering.lock().await;
-        let mut trouble = Trouble::new("register the destinations");
+        let mut trouble = Trouble::new(&self.database, "register the destinations");
         let register = async || {
             self.database.session().await?.set_retention(self.retention).await?;
             for ledger in self.ledgers() {
@@ -246,9 +255,15 @@ impl Relay {
         let (mut services, mut workers) = (JoinSet::new(), JoinSet::new());
         for (name, (ledger, sender)) in enabled() {
             if let Some(Confirm(ask)) = ledger.settings.confirm.clone() {
-                let confirmer =
-                    Confirmer::new(Outbox::new(&self.database), name, ask, ledger.buffers);
+                let confirmer = Confirmer::new(
+                    Outbox::new(&self.database),
+                    name,
+                    ask,
+                    ledger.buffers,
+                    ledger.recorder.clone(),
+                );
                 services.spawn(confirming::run(
+                    self.database.clone(),
                     confirmer,
                     name.clone(),
                     owner.to_owned(),

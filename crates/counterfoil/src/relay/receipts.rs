@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::sealer::View;
 use crate::capture::receipt_of;
+use crate::logging::Throttle;
 use crate::store::{Due, Session, StagedReceipt};
 use crate::trouble::Trouble;
 use crate::{Database, ErrorKind, Result};
@@ -16,10 +17,11 @@ use crate::{Database, ErrorKind, Result};
 const AT_ONCE: usize = 200;
 
 pub(super) async fn run(database: Database, mut view: watch::Receiver<View>) -> Result<()> {
-    let mut trouble = Trouble::new("stage receipts");
+    let mut trouble = Trouble::new(&database, "stage receipts");
+    let damaged = Throttle::default();
     loop {
         view.mark_unchanged();
-        let Some(search) = trouble.absorb(pass(&database).await).await? else { continue };
+        let Some(search) = trouble.absorb(pass(&database, &damaged).await).await? else { continue };
         // An old snapshot keeps the list's deleted rows, and makes the search slow.
         tokio::time::sleep((search * 20).clamp(Duration::from_millis(20), Duration::from_secs(5)))
             .await;
@@ -31,7 +33,7 @@ pub(super) async fn run(database: Database, mut view: watch::Receiver<View>) -> 
 }
 
 /// Goes through the list once, and returns how long it took to find its start.
-async fn pass(database: &Database) -> Result<Duration> {
+async fn pass(database: &Database, damaged: &Throttle) -> Result<Duration> {
     let mut session = database.session().await?;
     let started = Instant::now();
     let mut due = session.due_receipts(&Due::default(), AT_ONCE).await?;
@@ -39,7 +41,7 @@ async fn pass(database: &Database) -> Result<Duration> {
     while let Some(last) = due.last().cloned() {
         let mut receipts = Vec::new();
         for due in &due {
-            receipts.extend(make(&mut session, due).await?);
+            receipts.extend(make(&mut session, due, damaged).await?);
         }
         if !receipts.is_empty() {
             session.stage_due(receipts).await?;
@@ -50,16 +52,23 @@ async fn pass(database: &Database) -> Result<Duration> {
     Ok(search)
 }
 
-async fn make(session: &mut Session, due: &Due) -> Result<Option<StagedReceipt>> {
+async fn make(
+    session: &mut Session,
+    due: &Due,
+    damaged: &Throttle,
+) -> Result<Option<StagedReceipt>> {
     match receipt_of(session, &due.batch).await {
         Ok(Some(receipt)) => return receipt.staged(&due.topic).map(Some),
         Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
         _ => {}
     }
     // If it is no longer due, another relay has staged it and the changes are pruned.
-    if session.give_up_receipt(due).await? {
+    if session.give_up_receipt(due).await?
+        && let Some(receipts) = damaged.admit(1)
+    {
         tracing::error!(
             batch = due.batch,
+            receipts,
             "a receipt cannot be made, because its changes were altered outside Counterfoil"
         );
     }

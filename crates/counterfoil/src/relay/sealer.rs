@@ -22,7 +22,7 @@ pub(super) async fn run(
     longest_pause: Duration,
     view: watch::Sender<View>,
 ) -> Result<()> {
-    let mut trouble = Trouble::new("look for new events");
+    let mut trouble = Trouble::new(&database, "look for new events");
     let mut last_work = Instant::now();
     loop {
         let started = Instant::now();

@@ -78,7 +78,6 @@ pub(super) struct Shift {
 
     was_unavailable: bool,
     saved_health: (bool, Option<String>),
-    outage_since: Option<Instant>,
 }
 
 impl Shift {
@@ -115,7 +114,6 @@ impl Shift {
             due_at: has_parked.then_some(now),
             was_unavailable,
             saved_health: (was_unavailable, None),
-            outage_since: None,
         };
         for (cursor, discarded_to) in cursors {
             if shift.ledger.plan.route.takes_topic(&cursor.topic) {
@@ -287,9 +285,10 @@ impl Shift {
         self.booking &= matches!(done, Done::Sent(..) | Done::Read(..));
         match done {
             Done::Sent(batch, answer) => {
+                self.ledger.recorder.sent(batch.tickets(), &answer);
                 self.scheduler.complete(batch, answer, now - self.started);
                 self.was_unavailable = false;
-                self.log_outage(now);
+                self.ledger.recorder.outage(self.scheduler.outage());
             }
             Done::Read(lane, chunk) => match chunk? {
                 Ok(chunk) => self.unadmitted = Some((lane, chunk)),
@@ -317,6 +316,7 @@ impl Shift {
                 let Ok(has_parked) = saved? else { return Ok(Err(Stale)) };
                 let progress: Vec<_> =
                     save.lanes.into_iter().map(|(progress, ..)| progress).collect();
+                self.ledger.recorder.saved(&progress);
                 self.scheduler.saved(&progress, has_parked);
                 if has_parked == Some(true) {
                     self.due_at = Some(now);
@@ -352,21 +352,6 @@ impl Shift {
                 );
             }
             (lane.cursor.halted, lane.halted_saved) = (chunk.halted, false);
-        }
-    }
-
-    fn log_outage(&mut self, now: Instant) {
-        let destination = &*self.ledger.plan.name;
-        match (self.scheduler.outage(), self.outage_since) {
-            (Some(error), None) => {
-                tracing::warn!(destination, error, "unavailable; its events wait");
-                self.outage_since = Some(now);
-            }
-            (None, Some(since)) => {
-                tracing::info!(destination, after = ?(now - since), "available again");
-                self.outage_since = None;
-            }
-            _ => {}
         }
     }
 

@@ -9,7 +9,7 @@ use crate::{Database, Result};
 const SWEEP_ROWS: usize = 10_000;
 
 pub(super) async fn run(database: Database, retention: Duration) -> Result<()> {
-    let mut trouble = Trouble::new("prune");
+    let mut trouble = Trouble::new(&database, "prune");
     let mut pruner = Pruner::new(database.clone());
     let mut sweep_from = 0;
     loop {
@@ -17,7 +17,7 @@ pub(super) async fn run(database: Database, retention: Duration) -> Result<()> {
             // This also stops a relay whose database a newer release has migrated.
             database.session().await?.settings().await?;
             sweep_from = sweep(&database, sweep_from).await?;
-            pruner.round(retention, Duration::from_secs(5)).await
+            pruner.round(retention, Duration::from_secs(5), None).await
         };
         let round = round.await;
         if trouble.absorb(round).await?.is_some_and(|round| round.finished) {

@@ -24,7 +24,10 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) async fn run(mut self) -> Result<()> {
-        let mut trouble = Trouble::new(format!("serve the destination {}", self.ledger.plan.name));
+        let mut trouble = Trouble::new(
+            &self.ledger.database,
+            format!("serve the destination {}", self.ledger.plan.name),
+        );
         let stop = self.stop.clone();
         while !stop.is_cancelled() {
             let Some(shift) = stop.run_until_cancelled(self.stand_by()).await else {

@@ -12,6 +12,7 @@ use tokio::sync::{Notify, Semaphore};
 use super::session::{DEADLINE, within};
 use super::sqlite::turns::Turns;
 use super::{Dialect, postgres, sqlite};
+use crate::logging::SharedOutageLog;
 use crate::{ErrorKind, Result};
 
 const MAX_CONNECTIONS: usize = 10;
@@ -44,6 +45,7 @@ pub(super) struct Pool {
     pub(super) permits: Arc<Semaphore>,
     pub(super) turns: Turns,
     nudge: Notify,
+    outage_log: Mutex<SharedOutageLog>,
 }
 
 enum Options {
@@ -80,6 +82,7 @@ impl Database {
             permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             turns: Turns::new(),
             nudge: Notify::new(),
+            outage_log: Mutex::default(),
         })))
     }
 
@@ -97,6 +100,10 @@ impl Database {
                 Connection::Sqlite(connection) => within(TRUSTED_REST, connection.close()).await,
             };
         }
+    }
+
+    pub(crate) fn outage_log(&self) -> &Mutex<SharedOutageLog> {
+        &self.0.outage_log
     }
 
     pub(crate) async fn nudged(&self) {

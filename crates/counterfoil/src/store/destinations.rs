@@ -33,6 +33,7 @@ pub(crate) struct LeaseRow {
     pub(crate) due: bool,
     /// It has delivered events that no trail has confirmed.
     pub(crate) unconfirmed: bool,
+    pub(crate) now_us: i64,
 }
 
 #[derive(Clone, sqlx::FromRow)]
@@ -156,7 +157,7 @@ impl Session {
 
     pub(crate) async fn leases(&mut self, names: &[&str]) -> Result<Vec<LeaseRow>> {
         self.all(sql!(
-            "SELECT name, owner, until_us - counterfoil.now() AS lease_left_us, fence, paused,
+            "SELECT name, owner, until_us - counterfoil.now() AS lease_left_us, fence, paused, counterfoil.now() AS now_us,
                (SELECT CAST(coalesce(sum(position), 0) AS bigint) FROM counterfoil.cursors WHERE destination = name) AS saved,
                coalesce((SELECT min(due_us) FROM counterfoil.parked WHERE destination = name AND due_us IS NOT NULL)
                         <= counterfoil.now(), false) AS due,

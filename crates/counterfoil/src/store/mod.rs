@@ -27,6 +27,7 @@ mod sqlite;
 mod trail;
 mod trail_reads;
 mod tree;
+mod troubles;
 
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
@@ -51,6 +52,7 @@ pub(crate) use sqlite::stage as stage_on_sqlite;
 pub(crate) use trail::Known;
 pub(crate) use trail_reads::{Flaw, TrailFilter};
 pub(crate) use tree::{HeadRow, NodeRow};
+pub(crate) use troubles::Part;
 
 use crate::{Error, ErrorKind, Result};
 

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::event::State;
 
 pub(super) const COLUMNS: &str = "SELECT topic, position, destination, seq, size, coalesce(chain, 0) AS chain, resend, attempts,
-                              state, error, since_us, due_us, updated_us FROM counterfoil.parked WHERE ";
+                              state, error, since_us, due_us, updated_us, confirmed FROM counterfoil.parked WHERE ";
 
 /// What the relay needs to know of an event to schedule it.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, sqlx::FromRow)]
@@ -55,6 +55,8 @@ pub(crate) struct ParkedRow {
     pub(crate) error: Option<String>,
     pub(crate) due_us: Option<i64>,
     pub(crate) updated_us: i64,
+    /// It was delivered, and a trail has it.
+    pub(crate) confirmed: bool,
 }
 
 #[derive(sqlx::FromRow)]

@@ -3,6 +3,7 @@
 use super::confirm::Watched;
 use super::{CONSUMER, Trail};
 use crate::inbox::reading::{self, Sink, Turn};
+use crate::logging::Throttle;
 use crate::store::Standing;
 use crate::transport::{Input, Received, Unreadable};
 use crate::{Database, Message, Result};
@@ -22,6 +23,7 @@ struct Gate {
     trail: Trail,
     name: String,
     sources: Vec<String>,
+    kept_apart: Throttle,
 }
 
 impl Trail {
@@ -29,7 +31,12 @@ impl Trail {
     ///
     /// An event that it refused and an operator retries goes to a consumer of the same `name`.
     pub fn consumer<I: Input>(&self, name: &str, input: I) -> Consumer<I> {
-        let gate = Gate { trail: self.clone(), name: name.to_owned(), sources: Vec::new() };
+        let gate = Gate {
+            trail: self.clone(),
+            name: name.to_owned(),
+            sources: Vec::new(),
+            kept_apart: Throttle::default(),
+        };
         Consumer { gate, input: Watched::new(self, name, input) }
     }
 }
@@ -64,9 +71,14 @@ impl Gate {
 
     async fn append(&self, batch: Vec<Received>, refused: usize) -> Result<()> {
         let appended = self.trail.append(batch).await?;
-        let (conflicts, bad_messages) = (appended.conflicts, appended.unreadable + refused);
-        if conflicts + bad_messages > 0 {
-            tracing::warn!(conflicts, bad_messages, "messages were kept apart from the trail");
+        if let Some(messages) =
+            self.kept_apart.admit(appended.conflicts + appended.unreadable + refused)
+        {
+            tracing::warn!(
+                input = self.name,
+                messages,
+                "messages were kept apart from the trail; see `counterfoil status`"
+            );
         }
         Ok(())
     }

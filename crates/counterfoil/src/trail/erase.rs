@@ -193,7 +193,7 @@ impl Trail {
         retention: Duration,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
-        let mut trouble = Trouble::new("apply the trail's retention");
+        let mut trouble = Trouble::new(&self.database, "apply the trail's retention");
         let expiring = async {
             loop {
                 if let Some(Erased { records, .. }) =

@@ -12,6 +12,8 @@ use tokio::sync::Mutex;
 use super::tree::{self, Tree};
 use super::writer::{Writer, check_reason};
 use super::{Checkpoint, SigningKey, Trail, VerifierKey, checkpoint, damaged, nodes, vault};
+use crate::store::Part;
+use crate::trouble::{SHOW_EVERY, Trouble};
 use crate::{Database, Error, ErrorKind, Event, Result};
 
 /// The topic on which a [`Signer`] stages checkpoints for witnesses.
@@ -146,26 +148,34 @@ impl Signer {
     /// The break is recorded in the trail. It is refused if this key signed a tree that the trail no longer has.
     pub async fn start_over(&self, operator: &str, reason: &str) -> Result<Checkpoint> {
         check_reason(reason)?;
-        self.sign_anew(Some((operator, reason))).await
+        let signed = self.sign_anew(Some((operator, reason))).await?;
+        self.trouble().show(None).await;
+        Ok(signed)
     }
 
-    /// Signs until `stop` completes. While it cannot, it logs why and tries again.
+    /// Signs until `stop` completes. While it cannot, it tries again, and the log and [`Trail::status`] tell why.
     pub async fn run(&self, stop: impl Future<Output = ()>) {
         let signing = async {
-            let mut failure = None;
+            let (mut trouble, mut refusal) = (self.trouble(), None);
             loop {
                 let error = self.sign().await.err();
-                let kind = error.as_ref().map(Error::kind);
+                trouble.show(error.as_ref()).await;
+                let pause = if error.is_some() { self.every.min(SHOW_EVERY) } else { self.every };
                 match error {
-                    _ if kind == failure => {}
-                    None => tracing::info!("signing the trail again"),
-                    Some(error) if kind == Some(ErrorKind::Database) => {
-                        tracing::warn!(%error, "cannot sign the trail; trying again")
+                    Some(error) if error.kind() == ErrorKind::Database => _ = trouble.failed(error),
+                    Some(error) => {
+                        if refusal.replace(error.kind()) != Some(error.kind()) {
+                            tracing::error!(%error, "the trail is not being signed");
+                        }
                     }
-                    Some(error) => tracing::error!(%error, "the trail is not being signed"),
+                    None => {
+                        trouble.ended();
+                        if refusal.take().is_some() {
+                            tracing::info!("signing the trail again");
+                        }
+                    }
                 }
-                failure = kind;
-                tokio::time::sleep(self.every).await;
+                tokio::time::sleep(pause).await;
             }
         };
         tokio::select! {
@@ -182,6 +192,10 @@ impl Signer {
     /// Leaves only the newest key in the key file, once it has signed.
     pub async fn retire(&self) -> Result<()> {
         self.change_key(|key| Ok(key.newest())).await
+    }
+
+    fn trouble(&self) -> Trouble {
+        Trouble::new(&self.trail.database, "sign the trail").shown_as(Part::Signer, "")
     }
 
     async fn change_key(&self, change: impl Fn(&SigningKey) -> Result<SigningKey>) -> Result<()> {

@@ -1,9 +1,12 @@
 //! The trail's health.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Trail, checkpoint, nodes};
+use crate::store::Part;
 use crate::{ErrorKind, Result, inbox};
 
 /// The size and health of a trail.
@@ -28,6 +31,16 @@ pub struct Status {
     pub signed: Option<u64>,
     /// When that checkpoint was signed.
     pub signed_at: Option<Timestamp>,
+    /// How long ago that was. A trail that does not grow is not signed again.
+    pub checkpoint_age_seconds: Option<f64>,
+    /// How long the first record that no checkpoint covers has been there.
+    pub oldest_unsigned_seconds: Option<f64>,
+    /// The trail does not start with what was signed.
+    pub damaged: bool,
+    /// Why a running signer cannot sign.
+    pub signer_error: Option<String>,
+    /// The running inputs that cannot read, each with its error.
+    pub input_errors: BTreeMap<String, String>,
 }
 
 impl Trail {
@@ -55,6 +68,22 @@ impl Trail {
         let (size, conflicts) = (session.trail_size().await?, session.count_conflicts().await?);
         let inbox = inbox::Status::of_trail(&mut session).await?;
         let bad_messages = inbox.failed + inbox.pending;
+        let input_errors = session.troubles(Part::Input).await?;
+        let signer_error = session.troubles(Part::Signer).await?.into_values().next();
+        let signed = checkpoint.ok().flatten().map(|checkpoint| checkpoint.size());
+        let unsigned = session.records(&[signed.unwrap_or(0)]).await.map(|mut found| found.pop());
+        let unsigned = match unsigned {
+            Err(error) if error.kind() == ErrorKind::Damaged => None,
+            found => found?,
+        };
+        let age = |since_us: i64| (now_us - since_us).max(0) as f64 / 1e6;
+        let unread = input_errors
+            .iter()
+            .map(|(name, error)| format!("the input {name} cannot read: {error}"));
+        let unsigning = signer_error
+            .iter()
+            .filter(|error| damage.as_ref() != Some(error))
+            .map(|error| format!("it is not being signed: {error}"));
         let problems = [
             (
                 conflicts.unsigned_abs(),
@@ -71,9 +100,17 @@ impl Trail {
                 .filter(|(count, _)| *count > 0)
                 .map(|(count, what)| format!("{count} {what}"))
                 .chain(arrivals.iter().filter_map(|arrivals| arrivals.problem(now_us)))
-                .chain(damage)
+                .chain(damage.clone())
+                .chain(unread)
+                .chain(unsigning)
                 .collect(),
-            signed: checkpoint.ok().flatten().map(|checkpoint| checkpoint.size()),
+            signed,
+            checkpoint_age_seconds: stored.as_ref().map(|(at_us, _)| age(*at_us)),
+            oldest_unsigned_seconds: unsigned
+                .map(|record| age(record.recorded_at.as_microsecond())),
+            damaged: damage.is_some(),
+            signer_error,
+            input_errors,
             signed_at: stored.and_then(|(at_us, _)| Timestamp::from_microsecond(at_us).ok()),
             size: size.unsigned_abs(),
             duplicates: inbox.duplicates,

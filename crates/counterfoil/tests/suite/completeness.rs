@@ -192,7 +192,10 @@ async fn nothing_is_pruned_or_sent_again_while_the_trail_is_behind(site: Site) {
         eventually("several questions", async || trail.2.load(Ordering::Relaxed) >= 5).await;
         relay.stop().await;
         assert_eq!(
-            (script.count(), site.outbox.prune(Some(Duration::ZERO)).await.unwrap()),
+            (
+                script.count(),
+                site.outbox.prune(Some(Duration::ZERO), Request::by("alice")).await.unwrap()
+            ),
             (2, 0)
         );
     }
@@ -207,7 +210,13 @@ async fn nothing_is_pruned_or_sent_again_while_the_trail_is_behind(site: Site) {
         .run_until_idle()
         .await
         .unwrap();
-    assert_eq!((script.count(), site.outbox.prune(Some(Duration::ZERO)).await.unwrap()), (2, 2));
+    assert_eq!(
+        (
+            script.count(),
+            site.outbox.prune(Some(Duration::ZERO), Request::by("alice")).await.unwrap()
+        ),
+        (2, 2)
+    );
 }
 
 async fn a_trail_that_never_gets_them_causes_a_bounded_trickle(site: Site) {

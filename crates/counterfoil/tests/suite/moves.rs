@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use counterfoil::Event;
+use counterfoil::outbox::Request;
 use counterfoil::relay::Settings;
 use counterfoil::trail::Trail;
 use counterfoil::transport::Outcome;
@@ -57,7 +58,7 @@ async fn a_move_that_resets_the_sequence_fails_no_writer_and_keeps_order() {
     let site = Site::postgres().await;
     site.stage((1..=3).map(|step| event("a", step))).await;
     site.drain().await;
-    site.outbox.prune(Some(Duration::ZERO)).await.unwrap();
+    site.outbox.prune(Some(Duration::ZERO), Request::by("alice")).await.unwrap();
     site.stage([event("a", 4)]).await;
 
     // Logical replication copies rows but not sequences.
@@ -74,7 +75,7 @@ async fn a_sequence_that_was_set_back_by_hand_loses_nothing() {
     let site = Site::postgres().await;
     site.stage((1..=10).map(|step| event("a", step))).await;
     site.drain().await;
-    site.outbox.prune(Some(Duration::ZERO)).await.unwrap();
+    site.outbox.prune(Some(Duration::ZERO), Request::by("alice")).await.unwrap();
     site.sql("SELECT setval('counterfoil.event_seq', 1000003)").await;
     site.stage([event("a", 11)]).await;
 

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use counterfoil::outbox::Request;
 use counterfoil::relay::{Relay, Settings};
 use counterfoil::transport::Outcome;
 use counterfoil::{Database, Event, Message};
@@ -148,7 +149,7 @@ async fn each_topic_is_numbered_on_its_own(site: Site) {
 async fn positions_go_on_after_pruning_to_empty(site: Site) {
     site.stage([event("a", 1), event("a", 2)]).await;
     site.drain().await;
-    assert_eq!(site.outbox.prune(Some(Duration::ZERO)).await.unwrap(), 2);
+    assert_eq!(site.outbox.prune(Some(Duration::ZERO), Request::by("alice")).await.unwrap(), 2);
     assert_eq!(site.number("SELECT count(*) FROM counterfoil.events").await, 0);
     site.stage([event("a", 3)]).await;
     let delivered = site.drain().await;

@@ -60,6 +60,8 @@ pub(crate) enum Command {
         /// In place of the retention, such as 1d or 0s
         #[arg(long, value_name = "AGE", value_parser = time::duration)]
         older_than: Option<Duration>,
+        #[command(flatten)]
+        who: Who,
     },
     /// List what operators have done, newest first
     Actions(PageArgs),
@@ -164,11 +166,16 @@ pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result
                 json,
             )
         }
-        Command::Prune { older_than } => match outbox.prune(older_than.or(config.retention)).await?
-        {
-            count if json => output::json(&json!({ "action": "prune", "count": count })),
-            count => output::line(format_args!("Pruned {}.", output::count(count, "event"))),
-        },
+        Command::Prune { older_than, who } => {
+            let count = outbox.prune(older_than.or(config.retention), who.request()).await?;
+            who.report(
+                "prune",
+                "Pruned",
+                &output::count(count, "event"),
+                json!({ "count": count }),
+                json,
+            )
+        }
     };
     database.close().await;
     result

@@ -80,6 +80,12 @@ pub(super) struct Batch<T> {
     probe: bool,
 }
 
+impl<T> Batch<T> {
+    pub(super) fn tickets(&self) -> impl Iterator<Item = &Ticket> {
+        self.slips.iter().map(|slip| &slip.ticket)
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct Load {
     events: usize,

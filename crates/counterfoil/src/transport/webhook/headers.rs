@@ -25,6 +25,7 @@ const BINDING: Binding = Binding {
         "keep-alive",
         "proxy-*",
         "te",
+        "traceparent",
         "trailer",
         "transfer-encoding",
         "upgrade",
@@ -51,6 +52,9 @@ pub(super) fn encode(message: &Message) -> Vec<(String, Cow<'_, str>)> {
         let names = Vec::from_iter(own.iter().map(|(name, _)| name.as_str())).join(",");
         headers.push((NAMES.into(), names.into()));
     }
+    // Tracing middleware knows only the W3C's header, not the CloudEvents extension.
+    let extension = headers.iter().find(|(name, _)| name == "ce-traceparent");
+    headers.extend(extension.map(|(_, value)| ("traceparent".to_owned(), value.clone())));
     headers
 }
 

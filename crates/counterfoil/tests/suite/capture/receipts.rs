@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use counterfoil::capture::{Receipt, ReceiptMessage, Verdict, Watch, verify};
+use counterfoil::outbox::Request;
 use counterfoil::relay::{Relay, Settings};
 use counterfoil::trail::Trail;
 use counterfoil::transport::Outcome;
@@ -106,13 +107,13 @@ async fn pruning_waits_for_the_receipt(site: Site) {
     eventually("delivery", async || site.status("out").await.is_some_and(|it| it.position == 2))
         .await;
     relay.stop().await;
-    assert_eq!(site.outbox.prune(Some(Duration::ZERO)).await.unwrap(), 0);
+    assert_eq!(site.outbox.prune(Some(Duration::ZERO), Request::by("alice")).await.unwrap(), 0);
     assert_eq!(site.capture().status().await.unwrap()[0].receipts_due, 1);
 
     site.sql(unjam).await;
     let [receipt] = &site.receipts().await[..] else { panic!() };
     assert_eq!(site.verdict(receipt).await, Verdict::Match);
-    site.outbox.prune(Some(Duration::ZERO)).await.unwrap();
+    site.outbox.prune(Some(Duration::ZERO), Request::by("alice")).await.unwrap();
     assert_eq!(site.number("SELECT count(*) FROM counterfoil.events").await, 0);
     assert_eq!(site.receipts().await, []);
 }

@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use counterfoil::ErrorKind;
 use counterfoil::outbox::Condition;
+use counterfoil::outbox::Request;
 use serde_json::{Value, json};
 
 use super::*;
@@ -219,14 +220,14 @@ async fn a_destination_is_forgotten_only_once_it_is_gone(site: Site) {
     relay.stop().await;
 
     assert_eq!(site.outbox.forget("out", None, alice().dry_run(true)).await.unwrap(), 2);
-    assert_eq!(site.outbox.prune(Some(Duration::ZERO)).await.unwrap(), 0);
+    assert_eq!(site.outbox.prune(Some(Duration::ZERO), Request::by("alice")).await.unwrap(), 0);
     assert_eq!(site.outbox.forget("out", None, alice()).await.unwrap(), 2);
     assert!(site.status("out").await.is_none() && is_healthy(&site).await);
     until_idle(
         Relay::new(&site.database).destination("stays", quick(), Script::default()).unwrap(),
     )
     .await;
-    site.outbox.prune(Some(Duration::ZERO)).await.unwrap();
+    site.outbox.prune(Some(Duration::ZERO), Request::by("alice")).await.unwrap();
     assert_eq!(retained(&site).await, 0);
     assert_eq!(recorded(&site).await, ["forget"]);
 }

@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::task::Poll;
 
 use counterfoil::ErrorKind;
+use counterfoil::outbox::Request;
 use counterfoil::trail::Trail;
 use counterfoil_testkit::{PgBouncer, Postgres, Proxy};
 
@@ -111,7 +112,7 @@ async fn pgbouncer_in_transaction_mode() {
     }
     assert_eq!(listed(&site, in_state(State::Discarded)).await, ["e1:0"]);
     assert_eq!(trail.status().await.unwrap().size, 53, "with three audit events");
-    assert_eq!(site.outbox.prune(Some(Duration::ZERO)).await.unwrap(), 53);
+    assert_eq!(site.outbox.prune(Some(Duration::ZERO), Request::by("alice")).await.unwrap(), 53);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -132,7 +133,7 @@ async fn connections_at_utc_plus_14() {
     for time in [entry.occurred_at, entry.delivered_at] {
         assert!((started..jiff::Timestamp::now()).contains(&time.unwrap()), "{entry:?}");
     }
-    assert_eq!(site.outbox.prune(Some(HOUR)).await.unwrap(), 0);
+    assert_eq!(site.outbox.prune(Some(HOUR), Request::by("alice")).await.unwrap(), 0);
 }
 
 type Call<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
@@ -170,7 +171,7 @@ async fn any_public_async_call_is_cancelled_at_any_point(site: Site) {
         outbox.replay(first, alice()),
         outbox.discard(first, alice()),
         relay.run_until_idle(),
-        outbox.prune(Some(Duration::ZERO)),
+        outbox.prune(Some(Duration::ZERO), Request::by("alice")),
     ] {
         let mut waits = 0;
         while !cancel_at(waits, call()).await {

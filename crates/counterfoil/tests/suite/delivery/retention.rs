@@ -1,6 +1,7 @@
 //! Pruning: what goes after its retention, and what never does.
 
 use counterfoil::ErrorKind;
+use counterfoil::outbox::Request;
 
 use super::*;
 use crate::support::{Running, assert_in_order};
@@ -15,7 +16,7 @@ on_both_stores!(
 );
 
 async fn prune(site: &Site, retention: Duration) -> u64 {
-    site.outbox.prune(Some(retention)).await.unwrap()
+    site.outbox.prune(Some(retention), Request::by("alice")).await.unwrap()
 }
 
 async fn events_stay_for_their_retention_after_delivery(site: Site) {
@@ -26,7 +27,11 @@ async fn events_stay_for_their_retention_after_delivery(site: Site) {
     site.sql("UPDATE counterfoil.marks SET at_us = at_us - 7200000000").await;
     site.stage(events(3, 1..2)).await;
     site.drain().await;
-    assert_eq!(site.outbox.prune(None).await.unwrap(), 0, "the relay's is seven days");
+    assert_eq!(
+        site.outbox.prune(None, Request::by("alice")).await.unwrap(),
+        0,
+        "the relay's is seven days"
+    );
     assert_eq!(prune(&site, Duration::MAX).await, 0);
     assert_eq!(prune(&site, HOUR).await, 5);
 

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use counterfoil::ErrorKind;
 use counterfoil::outbox::Condition;
+use counterfoil::outbox::Request;
 use counterfoil::relay::Start;
 
 use super::*;
@@ -129,7 +130,7 @@ async fn a_topic_added_after_pruning_says_what_it_skips(site: Site) {
     };
     site.stage([on("b", 1), on("b", 2)]).await;
     until_idle(relay(taking(["a"]))).await;
-    assert_eq!(site.outbox.prune(Some(Duration::ZERO)).await.unwrap(), 2);
+    assert_eq!(site.outbox.prune(Some(Duration::ZERO), Request::by("alice")).await.unwrap(), 2);
     site.stage([on("b", 3)]).await;
     until_idle(relay(taking(["a", "b"]))).await;
 
@@ -166,7 +167,7 @@ async fn a_disabled_destination_keeps_its_events(site: Site) {
     let status = site.status("out").await.unwrap();
     assert_eq!((status.state, status.pending, script.count()), (Condition::Disabled, 2, 0));
     assert_eq!(entry(&site, "e0:0").await.why, "the destination is disabled");
-    assert_eq!(site.outbox.prune(Some(Duration::ZERO)).await.unwrap(), 0);
+    assert_eq!(site.outbox.prune(Some(Duration::ZERO), Request::by("alice")).await.unwrap(), 0);
     assert_eq!(ids(&site.drain().await), ["e0:0", "e0:1"]);
 }
 
@@ -184,7 +185,7 @@ async fn drop_a_topic(site: &Site) -> Script {
 
 async fn a_dropped_topic_is_kept_until_it_is_added_again(site: Site) {
     let script = drop_a_topic(&site).await;
-    assert_eq!(site.outbox.prune(Some(Duration::ZERO)).await.unwrap(), 1);
+    assert_eq!(site.outbox.prune(Some(Duration::ZERO), Request::by("alice")).await.unwrap(), 1);
     settle(&site, taking(["a", "b"]), &script).await;
     assert_eq!(accepted(&script), ["a:1", "a:2"]);
 }

@@ -89,6 +89,15 @@ CREATE TRIGGER tally_left AFTER UPDATE ON counterfoil.parked
 CREATE TRIGGER tally_deleted AFTER DELETE ON counterfoil.parked
   REFERENCING OLD TABLE AS changed EXECUTE FUNCTION counterfoil.tally('-1');
 
+-- The error of each input, consumer, confirmation and signer that is failing. It renews `seen_us` while that lasts.
+CREATE TABLE counterfoil.troubles (
+  part    text COLLATE "C" NOT NULL,
+  name    text COLLATE "C" NOT NULL,
+  error   text NOT NULL,
+  seen_us bigint NOT NULL,
+  PRIMARY KEY (part, name)
+);
+
 -- What operators have done.
 CREATE TABLE counterfoil.actions (
   number      bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

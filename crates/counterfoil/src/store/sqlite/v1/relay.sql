@@ -83,6 +83,14 @@ CREATE TRIGGER counterfoil_tally_deleted AFTER DELETE ON counterfoil_parked BEGI
   WHERE destination = OLD.destination AND topic = OLD.topic AND state = OLD.state;
 END;
 
+CREATE TABLE counterfoil_troubles (
+  part    TEXT NOT NULL,
+  name    TEXT NOT NULL,
+  error   TEXT NOT NULL,
+  seen_us INTEGER NOT NULL,
+  PRIMARY KEY (part, name)
+);
+
 CREATE TABLE counterfoil_actions (
   number      INTEGER PRIMARY KEY AUTOINCREMENT,
   at_us       INTEGER NOT NULL,
