@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use counterfoil::relay::Relay;
 use counterfoil::trail::Trail;
 use counterfoil::{Database, Error, ErrorKind, Setup};
 use futures_util::FutureExt;
@@ -46,8 +47,9 @@ pub(super) async fn run(args: Args, config: &Arc<Config>, json: bool) -> Result<
         .map(|trail| wiring::inputs(config, &Trail::new(trail), &stop, &finish))
         .transpose()?;
     let upkeep = Upkeep::new(config, &databases).await?;
+    let meter = relay.as_ref().map(Relay::meter).unwrap_or_default();
     let server = match config.http.is_some() || args.listen.is_some() {
-        true => Some(Server::bind(config, &databases, args.listen.as_deref()).await?),
+        true => Some(Server::bind(config, &databases, meter, args.listen.as_deref()).await?),
         false => None,
     };
     for (name, destination) in &config.destinations {
@@ -170,7 +172,12 @@ async fn prepare_later(
             tokio::time::sleep(Duration::from_millis(500)).await;
             match prepare(&trail, &Setup::new(), no_migrate).await {
                 Err(error) if error.kind() == ErrorKind::Database => {}
-                prepared => return prepared.map(|()| ready.cancel()),
+                prepared => {
+                    prepared?;
+                    tracing::info!("the trail's database is available again");
+                    ready.cancel();
+                    return Ok(());
+                }
             }
         }
     };

@@ -71,9 +71,13 @@ fn print(status: &Status) -> Result<()> {
         let skipped = (destination.skipped > 0).then(|| {
             format!("it started after the first {}", output::count(destination.skipped, "event"))
         });
+        let is_new =
+            destination.name.is_some() && !destination.has_run && destination.problems.is_empty();
+        let new = is_new.then(|| "no relay has run it yet".to_owned());
         let told = destination
             .problems
             .iter()
+            .chain(&new)
             .chain(&last_error)
             .chain(&destination.holds_pruning)
             .chain(&skipped);

@@ -1,6 +1,7 @@
 //! The HTTP server: its settings, what its handlers share, and where their routes meet.
 
 mod access;
+mod metrics;
 mod problem;
 mod tokens;
 
@@ -11,6 +12,7 @@ pub(crate) use access::{Access, Format, Intent};
 use anyhow::{Context, Result};
 use axum::routing::post;
 use axum::{Json, Router};
+use counterfoil::relay::Meter;
 use counterfoil::transport::Question;
 pub(crate) use problem::Problem;
 use secrecy::ExposeSecret;
@@ -39,6 +41,7 @@ pub(crate) struct Settings {
 pub(crate) struct Shared {
     pub(crate) config: Arc<Config>,
     pub(crate) databases: Databases,
+    meter: Meter,
     tokens: Tokens,
     signing: Mutex<()>,
     verifying: Mutex<()>,
@@ -56,6 +59,7 @@ fn routes(shared: &Arc<Shared>) -> Router {
     };
     Router::new()
         .route(Question::PATH, post(confirm))
+        .route("/metrics", metrics::route())
         .fallback(async || Problem::not_found("there is nothing at this path"))
         .with_state(shared.clone())
 }
@@ -72,6 +76,7 @@ impl Server {
     pub(crate) async fn bind(
         config: &Arc<Config>,
         databases: &Databases,
+        meter: Meter,
         listen: Option<&str>,
     ) -> Result<Server> {
         let settings = config.http.as_ref();
@@ -91,6 +96,7 @@ impl Server {
         let shared = Shared {
             config: config.clone(),
             databases: databases.clone(),
+            meter,
             tokens,
             signing,
             verifying,

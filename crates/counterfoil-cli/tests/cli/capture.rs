@@ -3,6 +3,7 @@
 use serde_json::json;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection, raw_sql};
 
+use crate::scrape::Target;
 use crate::support::{Site, assert_has, assert_mentions, both_stores, json_lines};
 
 const USERS: &str = "CREATE TABLE users (id text PRIMARY KEY, ssn text, bio text, notes text, password text, token_count integer)";
@@ -95,7 +96,14 @@ async fn a_receipt_is_delivered_listed_and_verified_and_gives_nothing_away() {
 
         let mut message = event["data"].clone();
         site.write("message.json", format!("{message:#}"));
-        let mut seen = log + &file;
+        let (target, mut seen) = (Target::new(), log + &file);
+        let config = std::fs::read_to_string(site.path("counterfoil.toml")).unwrap();
+        site.write("counterfoil.toml", config + &target.config());
+        let mut run = site.start().await;
+        seen +=
+            &target.until(&[("trail_records", 3), ("watched_tables{state=watching}", 1)]).await.0;
+        run.terminate().await.unwrap();
+        seen += &run.log();
         let show = format!("outbox show {} --data", event["id"].as_str().unwrap());
         let all = "outbox list --topic receipts --data";
         for line in [

@@ -105,7 +105,13 @@ async fn a_pause_keeps_events_from_a_running_relay_and_from_pruning() {
         site.stage(events(3..=3)).await;
         site.until(json!({ "state": "paused", "head": 4 })).await;
         assert_eq!(site.ok("outbox prune").await, "Pruned 0 events.\n");
-        assert_eq!(site.json("outbox prune --older-than 0s").await["count"], 2);
+        let prune = "outbox prune --older-than 0s --by alice --reason space";
+        assert_eq!(site.ok(&format!("{prune} --dry-run")).await, "Would prune 2 events.\n");
+        assert_eq!(site.json(prune).await["count"], 2);
+        assert_eq!(site.column("outbox actions", "action").await, json!(["prune", "pause"]));
+        let action = site.json("outbox actions").await["items"][0].take();
+        assert_eq!(action["operator"], "alice");
+        assert_has(&action["details"], json!({ "topic": "audit", "count": 2, "reason": "space" }));
         assert_eq!(site.column("outbox list --type task.moved", "state").await, json!(["pending"]));
 
         assert_eq!(site.ok("outbox resume audit").await, "Resumed audit.\n");

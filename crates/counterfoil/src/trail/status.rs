@@ -23,6 +23,8 @@ pub struct Status {
     pub failures: u64,
     /// The positions that have not arrived although a later one has, and are not explained.
     pub missing: u64,
+    /// How long the oldest of those has been known to be missing.
+    pub oldest_missing_seconds: Option<f64>,
     /// The events that came with the identity of a stored one and other content, and that no operator has accepted.
     pub conflicts: u64,
     /// The messages that are kept apart because they are not events, or not from an allowed source.
@@ -77,6 +79,9 @@ impl Trail {
             found => found?,
         };
         let age = |since_us: i64| (now_us - since_us).max(0) as f64 / 1e6;
+        let holes = arrivals.iter().flat_map(|arrivals| &arrivals.holes);
+        let missing_since =
+            holes.filter(|hole| hole.explanation.is_none()).filter_map(|hole| hole.since).min();
         let unread = input_errors
             .iter()
             .map(|(name, error)| format!("the input {name} cannot read: {error}"));
@@ -116,6 +121,7 @@ impl Trail {
             duplicates: inbox.duplicates,
             failures: inbox.failures,
             missing: arrivals.iter().map(|arrivals| arrivals.missing).sum(),
+            oldest_missing_seconds: missing_since.map(|since| age(since.as_microsecond())),
             conflicts: conflicts.unsigned_abs(),
             bad_messages,
         })

@@ -80,9 +80,11 @@ impl Access {
         .await
     }
 
-    pub(crate) async fn prune(&self, older_than: Option<Duration>) -> Result<u64> {
+    pub(crate) async fn prune(&self, older_than: Option<Duration>, intent: Intent) -> Result<u64> {
         self.operates()?;
-        Ok(self.outbox()?.prune(older_than.or(self.shared.config.retention)).await?)
+        let (outbox, retention) = (self.outbox()?, older_than.or(self.shared.config.retention));
+        self.change_with(intent, async move |request| Ok(outbox.prune(retention, request).await?))
+            .await
     }
 
     /// What consumers have not applied. The trail's messages are those of the consumer [`inbox::TRAIL`].

@@ -16,7 +16,10 @@ on_both_stores!(
 );
 
 async fn prune(site: &Site, retention: Duration) -> u64 {
-    site.outbox.prune(Some(retention), Request::by("alice")).await.unwrap()
+    let prune = |dry_run| site.outbox.prune(Some(retention), Request::by("alice").dry_run(dry_run));
+    let (foretold, pruned) = (prune(true).await.unwrap(), prune(false).await.unwrap());
+    assert_eq!(foretold, pruned);
+    pruned
 }
 
 async fn events_stay_for_their_retention_after_delivery(site: Site) {
@@ -120,7 +123,8 @@ async fn pruning_runs_while_a_destination_is_paused_and_a_writer_is_slow(site: S
             tokio::time::sleep(Duration::from_millis(150)).await;
             app.sql("COMMIT").await.unwrap();
         };
-        pruned += tokio::join!(prune(&site, Duration::ZERO), commit).0;
+        let prune = site.outbox.prune(Some(Duration::ZERO), Request::by("alice"));
+        pruned += tokio::join!(prune, commit).0.unwrap();
     }
     arrival(&well, 10).await;
     eventually("only the other topic is pruned", async || retained(&site).await == 5).await;
