@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{self, Config};
 
 /// The name of the trail's durable consumer or consumer group. Every trail process shares it.
-const TRAIL_READER: &str = "counterfoil-trail";
+pub(crate) const TRAIL_READER: &str = "counterfoil-trail";
 
 /// The URL schemes of each cargo feature.
 const SCHEMES: [(&str, &[&str]); 6] = [
@@ -29,7 +29,7 @@ pub(crate) fn is_trail(url: &str) -> bool {
     url.trim().eq_ignore_ascii_case("trail:")
 }
 
-fn feature(endpoint: &Endpoint) -> Option<&'static str> {
+pub(crate) fn feature(endpoint: &Endpoint) -> Option<&'static str> {
     let (scheme, _) = endpoint.url.expose_secret().split_once(':')?;
     SCHEMES
         .iter()
@@ -59,7 +59,7 @@ pub(crate) fn relay(
     })
 }
 
-fn add_destination(
+pub(crate) fn add_destination(
     relay: Relay,
     name: &str,
     destination: &config::Destination,
@@ -116,9 +116,13 @@ fn confirmation(confirm: &config::Confirm, trail: Option<&Database>) -> Result<C
             r#"`confirm` must be "trail:", or { url = "https://…", token = "…" }"#,
         )),
         #[cfg(feature = "webhook")]
-        (config::Confirm::Remote(remote), _) => transport::RemoteTrail::new(&remote.endpoint())
-            .map(Confirm::with)
-            .map_err(|error| Error::new(error.kind(), format_args!("`confirm`: {error}"))),
+        (config::Confirm::Remote(remote), _) => {
+            transport::RemoteTrail::new(&remote.endpoint()).map(Confirm::with).map_err(|error| {
+                // The library takes the token as an option, and the config as a key of `confirm`.
+                let problem = error.to_string().replace("`options.token`", "`confirm.token`");
+                Error::new(error.kind(), format_args!("`confirm`: {problem}"))
+            })
+        }
         #[cfg(not(feature = "webhook"))]
         (config::Confirm::Remote(remote), _) => remote
             .endpoint()
@@ -146,6 +150,37 @@ impl Destination for Nowhere {
     }
 }
 
+/// Makes the input that an endpoint names, and evaluates `$body` with it. Each broker's is a type of its own.
+macro_rules! with_input {
+    ($endpoint:expr, |$input:pat_param| $body:expr) => {{
+        use $crate::wiring::{TRAIL_READER, feature, no_input};
+        let endpoint = $endpoint;
+        match feature(endpoint) {
+            #[cfg(feature = "nats")]
+            Some("nats") => {
+                counterfoil::transport::NatsInput::new(endpoint, TRAIL_READER).map(|$input| $body)
+            }
+            #[cfg(feature = "redis")]
+            Some("redis") => {
+                counterfoil::transport::RedisInput::new(endpoint, TRAIL_READER).map(|$input| $body)
+            }
+            #[cfg(feature = "kafka")]
+            Some("kafka") => {
+                counterfoil::transport::KafkaInput::new(endpoint, TRAIL_READER).map(|$input| $body)
+            }
+            other => Err(no_input(other)),
+        }
+    }};
+}
+pub(crate) use with_input;
+
+pub(crate) fn no_input(feature: Option<&str>) -> Error {
+    match feature {
+        Some(feature @ ("nats" | "redis" | "kafka")) => not_built(feature),
+        _ => Error::new(ErrorKind::Config, "`url` must start with nats://, redis:// or kafka://"),
+    }
+}
+
 /// A trail's consumer, ready to run until `stop`, or after `finish` until its input is drained.
 pub(crate) type Reading = Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
 
@@ -156,33 +191,10 @@ pub(crate) fn inputs(
     finish: &CancellationToken,
 ) -> Result<Vec<Reading>> {
     let readings = config.inputs.iter().map(|(name, input)| {
-        let endpoint = &input.endpoint();
-        macro_rules! read {
-            ($input:ty) => {
-                <$input>::new(endpoint, TRAIL_READER).map(|reader| {
-                    reading(
-                        trail.consumer(name, reader).sources(&input.sources),
-                        stop.clone(),
-                        finish.clone(),
-                    )
-                })
-            };
-        }
-        let reading = match feature(endpoint) {
-            #[cfg(feature = "nats")]
-            Some("nats") => read!(transport::NatsInput),
-            #[cfg(feature = "redis")]
-            Some("redis") => read!(transport::RedisInput),
-            #[cfg(feature = "kafka")]
-            Some("kafka") => read!(transport::KafkaInput),
-            Some(feature) if ["nats", "redis", "kafka"].contains(&feature) => {
-                Err(not_built(feature))
-            }
-            _ => Err(Error::new(
-                ErrorKind::Config,
-                "`url` must start with nats://, redis:// or kafka://",
-            )),
-        };
+        let reading = with_input!(&input.endpoint(), |reader| {
+            let consumer = trail.consumer(name, reader).sources(&input.sources);
+            reading(consumer, stop.clone(), finish.clone())
+        });
         reading.with_context(|| format!("[trail.inputs.{name}]"))
     });
     readings.collect()

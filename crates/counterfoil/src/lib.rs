@@ -31,6 +31,7 @@
 //! Each broker is a cargo feature: `nats`, `redis`, `kafka`, `amqp`, `webhook` and `file`. None is on by default.
 
 pub mod capture;
+pub mod doctor;
 mod error;
 mod event;
 pub mod inbox;
@@ -45,8 +46,8 @@ pub mod trail;
 pub mod transport;
 mod trouble;
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, printable};
 pub use event::{Event, Message};
 pub use page::{Page, Paging};
 pub use stage::{Transaction, stage, stage_many};
-pub use store::{Database, Setup};
+pub use store::{Database, Role, Setup};

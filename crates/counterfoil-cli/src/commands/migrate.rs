@@ -1,6 +1,7 @@
 //! `counterfoil migrate`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use counterfoil::{Role, Setup};
 use serde_json::json;
 
 use crate::config::Config;
@@ -11,19 +12,48 @@ pub(crate) struct Args {
     /// Write the SQL for your own migration tool, without connecting
     #[arg(long)]
     print: bool,
+    /// Give a PostgreSQL login the role writer, consumer, relay or reader; may be repeated
+    #[arg(long, value_name = "LOGIN=ROLE", value_parser = grant)]
+    grant: Vec<(String, Role)>,
+}
+
+fn grant(text: &str) -> Result<(String, Role)> {
+    let parts = text.rsplit_once('=').filter(|(login, _)| !login.is_empty());
+    let (login, role) = parts.context("write the login and its role, as in app=writer")?;
+    Ok((login.to_owned(), role.parse()?))
+}
+
+fn granting<'a>(setup: Setup, grants: impl Iterator<Item = &'a (String, Role)>) -> Setup {
+    grants.fold(setup, |setup, (login, role)| setup.grant(login, *role))
 }
 
 pub(super) async fn run(args: Args, config: &Config, json: bool) -> Result<()> {
+    let setup = granting(config.setup.clone(), args.grant.iter());
     if args.print {
         let url = config.database.as_ref().or(config.trail_database.as_ref());
-        let sql = config.setup.sql(url.map_or("", |url| url.trim()))?;
+        let sql = setup.sql(url.map_or("", |url| url.trim()))?;
         return if json { output::json(&json!({ "sql": sql })) } else { output::line(sql) };
     }
     let databases = config.connect().await?;
-    let migrated = config.migrate(&databases).await?;
+    let mut migrated = false;
+    if let Some(outbox) = &databases.outbox {
+        migrated |= outbox.migrate(&setup).await?;
+    }
+    if let (Some(trail), Some(url)) = (&databases.trail, config.separate_trail()) {
+        // Beside an outbox, no application uses the trail's database, and it may be one without roles.
+        let has_roles = !url.trim().to_ascii_lowercase().starts_with("sqlite");
+        let grants = args.grant.iter().filter(|(_, role)| {
+            databases.outbox.is_none() || (has_roles && matches!(role, Role::Relay | Role::Reader))
+        });
+        migrated |=
+            trail.migrate(&granting(Setup::new(), grants)).await.context("`trail.database`")?;
+    }
     databases.close().await;
     if json {
         return output::json(&json!({ "migrated": migrated }));
     }
-    output::line(if migrated { "Migrated." } else { "The schema is up to date." })
+    output::line(if migrated { "Migrated." } else { "The schema is up to date." })?;
+    args.grant.iter().try_for_each(|(login, role)| {
+        output::line(format_args!("{} is a {role}.", output::printable(login)))
+    })
 }

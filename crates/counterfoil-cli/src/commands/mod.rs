@@ -1,6 +1,7 @@
 //! The commands, one file each.
 
 mod demo;
+mod doctor;
 mod drill;
 mod inbox;
 mod migrate;
@@ -46,6 +47,8 @@ pub(crate) enum Command {
     Trail(trail::Command),
     /// Check that the trail, an export or a proof is unaltered; exit with 1 if it is not
     Verify(verify::Args),
+    /// Check the set-up, without changing it, and say how to fix it; exit with 1 if a check fails
+    Doctor(doctor::Args),
     /// Cause real failures on throwaway servers and print the evidence; exit with 1 on any loss
     Drill(drill::Args),
 }
@@ -56,6 +59,7 @@ impl Command {
         match self {
             Command::Run(args) => run::run(args, &config()?.into(), json).await?,
             Command::Demo(args) => demo::run(args, json).await?,
+            Command::Doctor(args) => return doctor::run(args, &config()?, json).await,
             Command::Drill(args) => return drill::run(args, json).await,
             Command::Migrate(args) => migrate::run(args, &config()?, json).await?,
             Command::Stage(args) => stage::run(args, &config()?, json).await?,

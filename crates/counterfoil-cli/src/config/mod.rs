@@ -159,16 +159,4 @@ impl Config {
             error.downcast_ref::<Error>().is_some_and(|error| error.kind() == ErrorKind::Database);
         is_down && self.database.is_some() && self.separate_trail().is_some()
     }
-
-    /// Migrates both databases, and tells whether either changed.
-    pub(crate) async fn migrate(&self, databases: &Databases) -> Result<bool> {
-        let mut changed = false;
-        if let Some(outbox) = &databases.outbox {
-            changed |= outbox.migrate(&self.setup).await?;
-        }
-        if let Some(trail) = &databases.trail {
-            changed |= trail.migrate(&Setup::new()).await.context("`trail.database`")?;
-        }
-        Ok(changed)
-    }
 }

@@ -1,6 +1,7 @@
 //! The HTTP server: its settings, what its handlers share, and where their routes meet.
 
 mod access;
+mod examine;
 mod metrics;
 mod problem;
 mod tokens;
@@ -71,6 +72,15 @@ impl Shared {
     }
 }
 
+fn address(listen: Option<&str>) -> Result<SocketAddr> {
+    let listen = listen.unwrap_or(DEFAULT_ADDRESS).trim().replace("localhost:", "127.0.0.1:");
+    listen.parse().map_err(|_| {
+        wrong(format_args!(
+            "`http.listen` must be an address and a port, such as {DEFAULT_ADDRESS:?}"
+        ))
+    })
+}
+
 impl Server {
     /// Checks the settings and takes the port, so that neither can fail later. `listen` goes before the config's.
     pub(crate) async fn bind(
@@ -82,12 +92,7 @@ impl Server {
         let settings = config.http.as_ref();
         let (tokens, made) = Tokens::new(settings.map_or(&[], |settings| &settings.tokens))?;
         let listen = listen.or(settings.and_then(|settings| settings.listen.as_deref()));
-        let listen = listen.unwrap_or(DEFAULT_ADDRESS).trim().replace("localhost:", "127.0.0.1:");
-        let address: SocketAddr = listen.parse().map_err(|_| {
-            wrong(format_args!(
-                "`http.listen` must be an address and a port, such as {DEFAULT_ADDRESS:?}"
-            ))
-        })?;
+        let address = address(listen)?;
         let listener = TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot listen on {address}"))?;

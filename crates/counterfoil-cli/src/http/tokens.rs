@@ -15,9 +15,9 @@ use crate::config::wrong;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Token {
-    name: String,
+    pub(super) name: String,
     role: Role,
-    secret: SecretString,
+    pub(super) secret: SecretString,
     tenant: Option<String>,
     #[serde(default, deserialize_with = "crate::config::some")]
     sources: Vec<String>,

@@ -197,3 +197,8 @@ pub(crate) fn relay_config(database: &str, url: &str) -> String {
 pub(crate) fn trail_config(database: &str, url: &str) -> String {
     format!("[trail]\ndatabase = '{database}'\n[trail.inputs.services]\nurl = '{url}'\n")
 }
+
+/// A dump without the random key that `pg_dump` puts around it.
+pub(crate) fn content(dump: &str) -> Vec<&str> {
+    dump.lines().filter(|line| !line.contains("restrict ")).collect()
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Outbox;
-use crate::store::{OutboxColumns, OutboxTable, Session};
+use crate::store::{OutboxColumns, Session, Table};
 use crate::{Error, ErrorKind, Result};
 
 const ROLES: [&str; 5] = ["id", "aggregatetype", "aggregateid", "type", "payload"];
@@ -30,8 +30,8 @@ impl Adoption {
         self
     }
 
-    async fn table(&self, session: &mut Session) -> Result<OutboxTable> {
-        let table = session.outbox_table(&self.table).await?;
+    async fn table(&self, session: &mut Session) -> Result<Table> {
+        let table = session.table(&self.table).await?;
         table.ok_or_else(|| {
             Error::new(
                 ErrorKind::NotFound,
@@ -40,7 +40,7 @@ impl Adoption {
         })
     }
 
-    fn columns(&self, table: &OutboxTable) -> Result<OutboxColumns> {
+    fn columns(&self, table: &Table) -> Result<OutboxColumns> {
         if let Some(role) = self.columns.keys().find(|role| !ROLES.contains(&role.as_str())) {
             return Err(Error::invalid(format_args!(
                 "{role:?} is not one of {}",
@@ -50,13 +50,9 @@ impl Adoption {
         let find = |role: &str| {
             let wanted = self.columns.get(role).map_or(role, String::as_str);
             let plain = |name: &str| name.replace('_', "").to_lowercase();
-            let alike: Vec<_> = table
-                .columns
-                .iter()
-                .filter(|column| plain(&column.name) == plain(wanted))
-                .collect();
-            let exact = alike.iter().find(|column| column.name == wanted);
-            exact.or(alike.first().filter(|_| alike.len() == 1)).map(|&column| column.clone()).ok_or_else(|| {
+            let alike: Vec<_> = table.names().filter(|name| plain(name) == plain(wanted)).collect();
+            let exact = alike.iter().find(|&&name| name == wanted);
+            exact.or(alike.first().filter(|_| alike.len() == 1)).map(|&name| name.to_owned()).ok_or_else(|| {
                 Error::invalid(format_args!("{} has no column {wanted:?}; name the one to use, as in --column {role}=NAME", self.table))
             })
         };
@@ -88,7 +84,7 @@ impl Outbox {
     pub async fn adopt_sql(&self, adoption: &Adoption) -> Result<String> {
         let mut session = self.database.session().await?;
         let table = adoption.table(&mut session).await?;
-        Ok(session.adoption(&table, &adoption.columns(&table)?))
+        session.adoption(&table, &adoption.columns(&table)?).await
     }
 
     /// Stops staging the table's rows.

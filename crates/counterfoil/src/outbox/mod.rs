@@ -5,6 +5,7 @@ mod backlog;
 mod commands;
 mod confirmer;
 mod control;
+mod examine;
 mod list;
 mod overview;
 mod plan;
@@ -23,6 +24,8 @@ use overview::NOBODY;
 pub(crate) use plan::Plan;
 pub(crate) use prune::Pruner;
 pub use record::{Action, Request};
+#[cfg(feature = "kafka")]
+pub(crate) use route::matches;
 pub(crate) use route::{Route, chain};
 pub use scan::Filter;
 pub use status::{Condition, DestinationStatus, Status};

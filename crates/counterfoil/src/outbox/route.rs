@@ -56,7 +56,7 @@ impl Route {
 }
 
 /// `*` stands for any run of characters.
-fn matches(pattern: &str, text: &str) -> bool {
+pub(crate) fn matches(pattern: &str, text: &str) -> bool {
     let Some((start, pattern)) = pattern.split_once('*') else { return pattern == text };
     let (middle, end) = pattern.rsplit_once('*').unwrap_or(("", pattern));
     let Some(mut text) = text.strip_prefix(start).and_then(|text| text.strip_suffix(end)) else {

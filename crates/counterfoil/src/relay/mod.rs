@@ -1,6 +1,7 @@
 //! The relay, which delivers committed events to destinations: at least once, and in order per entity.
 
 mod confirming;
+mod examine;
 mod lease;
 mod ledger;
 mod meter;

@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use crate::transport::{Delivery, Destination, Outcome};
+use crate::doctor::Finding;
+use crate::transport::{Delivery, Destination, Outcome, Traffic};
 
 /// An outcome for each event, or how the destination broke.
 pub(super) type Answer = Result<Vec<Outcome>, String>;
@@ -14,9 +15,14 @@ pub(super) type Answer = Result<Vec<Outcome>, String>;
 /// [`Destination`] in a form that can be boxed.
 pub(super) trait Sender: Send + Sync {
     fn send<'a>(&'a self, batch: &'a [Delivery], timeout: Duration) -> BoxFuture<'a, Answer>;
+    fn examine<'a>(&'a self, traffic: &'a Traffic) -> BoxFuture<'a, Vec<Finding>>;
 }
 
 impl<D: Destination> Sender for D {
+    fn examine<'a>(&'a self, traffic: &'a Traffic) -> BoxFuture<'a, Vec<Finding>> {
+        Box::pin(Destination::examine(self, traffic))
+    }
+
     fn send<'a>(&'a self, batch: &'a [Delivery], timeout: Duration) -> BoxFuture<'a, Answer> {
         // The call is inside the block, because it can panic before it returns a future, or as that is dropped.
         let send =

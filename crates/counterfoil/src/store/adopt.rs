@@ -2,86 +2,55 @@
 
 use sha2::{Digest, Sha256};
 
-use super::sql::{Value, sql};
-use super::{Dialect, Session};
+use super::sql::{literal, quoted, sql};
+use super::{Dialect, Session, Table};
 use crate::Result;
 
 /// Where a row goes whose `aggregatetype` cannot be a topic. Refusing it would fail the writer.
 const UNROUTABLE: &str = "counterfoil.unroutable";
 
-/// A user's table.
-pub(crate) struct OutboxTable {
-    /// Quoted, ready for a statement.
-    name: String,
-    pub(crate) columns: Vec<OutboxColumn>,
-}
-
-#[derive(Clone, sqlx::FromRow)]
-pub(crate) struct OutboxColumn {
-    pub(crate) name: String,
-    r#type: String,
-}
-
-/// The columns that the outbox router reads.
+/// The names of the columns that the outbox router reads.
 pub(crate) struct OutboxColumns {
-    pub(crate) id: OutboxColumn,
-    pub(crate) aggregatetype: OutboxColumn,
-    pub(crate) aggregateid: OutboxColumn,
-    pub(crate) r#type: OutboxColumn,
-    pub(crate) payload: OutboxColumn,
+    pub(crate) id: String,
+    pub(crate) aggregatetype: String,
+    pub(crate) aggregateid: String,
+    pub(crate) r#type: String,
+    pub(crate) payload: String,
 }
 
-pub(super) fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-impl OutboxTable {
-    fn routine(&self) -> String {
-        Sha256::digest(&self.name)[..8]
-            .iter()
-            .fold("adopt_".to_owned(), |name, byte| format!("{name}{byte:02x}"))
-    }
+fn routine(table: &Table) -> String {
+    Sha256::digest(&table.quoted)[..8]
+        .iter()
+        .fold("adopt_".to_owned(), |name, byte| format!("{name}{byte:02x}"))
 }
 
 impl Session {
-    pub(crate) async fn outbox_table(&mut self, name: &str) -> Result<Option<OutboxTable>> {
-        let (table, columns) = match self.dialect() {
-            Dialect::Postgres => (
-                sql!(
-                    "SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class
-                     WHERE oid = to_regclass(?) AND relkind IN ('r', 'p') AND relnamespace <> 'counterfoil'::regnamespace",
-                    name,
-                ),
-                sql!(
-                    "SELECT attname::text AS name, coalesce(nullif(typbasetype, 0), t.oid)::regtype::text AS type
-                     FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = to_regclass(?) AND attnum > 0",
-                    name,
-                ),
-            ),
-            Dialect::Sqlite => (
-                sql!(
-                    "SELECT printf('\"%w\"', name) FROM sqlite_master
-                     WHERE type = 'table' AND name = ? COLLATE NOCASE AND name NOT GLOB 'counterfoil_*'",
-                    name,
-                ),
-                sql!("SELECT name, type FROM pragma_table_xinfo(?)", name),
-            ),
-        };
-        let Some(name) = self.column(table).await?.pop() else { return Ok(None) };
-        Ok(Some(OutboxTable { name, columns: self.all(columns).await? }))
+    /// The type of a column on PostgreSQL, or the one below it if that is a domain.
+    async fn base_type(&mut self, table: &Table, column: &str) -> Result<String> {
+        let found = self.column(sql!(
+            "SELECT coalesce(nullif(typbasetype, 0), t.oid)::regtype::text
+             FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = to_regclass(?) AND attname = ?",
+            &table.quoted,
+            column,
+        ));
+        Ok(found.await?.pop().unwrap_or_default())
     }
 
     /// The SQL that installs the trigger, in place of any earlier one.
-    pub(crate) fn adoption(&self, table: &OutboxTable, columns: &OutboxColumns) -> String {
+    pub(crate) async fn adoption(
+        &mut self,
+        table: &Table,
+        columns: &OutboxColumns,
+    ) -> Result<String> {
         let OutboxColumns { id, aggregatetype, aggregateid, r#type, payload } = columns;
         let [id, topic, entity, r#type] = [id, aggregatetype, aggregateid, r#type]
-            .map(|column| format!("CAST(NEW.{} AS text)", quoted(&column.name)));
+            .map(|column| format!("CAST(NEW.{} AS text)", quoted(column)));
         let (value, name, routine) =
-            (format!("NEW.{}", quoted(&payload.name)), &table.name, table.routine());
+            (format!("NEW.{}", quoted(payload)), &table.quoted, routine(table));
         let r#type = format!("coalesce(nullif(trim({type}), ''), 'unknown')");
         let install = match self.dialect() {
             Dialect::Postgres => {
-                let payload = match &*payload.r#type {
+                let payload = match &*self.base_type(table, payload).await? {
                     "json" | "jsonb" => format!("data => CAST({value} AS json)"),
                     "bytea" => format!("bytes => {value}"),
                     _ => format!(
@@ -102,12 +71,11 @@ BEGIN
   RETURN NULL;
 END"
                 );
-                let mut literal = String::new();
-                Value::from(body).render(Dialect::Postgres, &mut literal);
+                let body = literal(Dialect::Postgres, body);
                 // With its owner's rights, so that the table's writers need no new grant.
                 format!(
                     "CREATE FUNCTION counterfoil.{routine}() RETURNS trigger LANGUAGE plpgsql
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS{literal};
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {body};
 REVOKE ALL ON FUNCTION counterfoil.{routine} FROM PUBLIC;
 CREATE TRIGGER counterfoil_adopt AFTER INSERT ON {name} FOR EACH ROW EXECUTE FUNCTION counterfoil.{routine}();"
                 )
@@ -125,12 +93,12 @@ CREATE TRIGGER counterfoil_adopt AFTER INSERT ON {name} FOR EACH ROW EXECUTE FUN
 END;"
             ),
         };
-        format!("{}\n{install}", self.adoption_end(table))
+        Ok(format!("{}\n{install}", self.adoption_end(table)))
     }
 
     /// The SQL that removes the trigger.
-    pub(crate) fn adoption_end(&self, table: &OutboxTable) -> String {
-        let (name, routine) = (&table.name, table.routine());
+    pub(crate) fn adoption_end(&self, table: &Table) -> String {
+        let (name, routine) = (&table.quoted, routine(table));
         match self.dialect() {
             Dialect::Postgres => {
                 format!(

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use sqlx::postgres::PgConnectOptions;
-use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
 use sqlx::{Connection as _, PgConnection, SqliteConnection};
 use tokio::sync::{Notify, Semaphore};
 
@@ -58,6 +58,15 @@ pub(super) enum Connection {
     Sqlite(SqliteConnection),
 }
 
+impl Connection {
+    pub(super) async fn close(self) {
+        let _ = match self {
+            Connection::Postgres(connection) => within(TRUSTED_REST, connection.close()).await,
+            Connection::Sqlite(connection) => within(TRUSTED_REST, connection.close()).await,
+        };
+    }
+}
+
 impl Database {
     /// Connects to `postgres://…` or `sqlite://PATH`.
     ///
@@ -72,9 +81,18 @@ impl Database {
 
     /// Only checks the URL, for a database that may be down now.
     pub fn connect_later(url: &str) -> Result<Database> {
+        Database::new(url, |options| options.journal_mode(SqliteJournalMode::Wal))
+    }
+
+    /// A handle that leaves a SQLite file as it is. One opened read-only could not remove its WAL files.
+    pub(crate) fn for_looking(url: &str) -> Result<Database> {
+        Database::new(url, |options| options.pragma("query_only", "ON"))
+    }
+
+    fn new(url: &str, mode: fn(SqliteConnectOptions) -> SqliteConnectOptions) -> Result<Database> {
         let options = match Dialect::of(url)? {
             Dialect::Postgres => Options::Postgres(postgres::options(url)?.into()),
-            Dialect::Sqlite => Options::Sqlite(sqlite::options(url)?.into()),
+            Dialect::Sqlite => Options::Sqlite(mode(sqlite::options(url)?).into()),
         };
         Ok(Database(Arc::new(Pool {
             options,
@@ -95,10 +113,7 @@ impl Database {
     /// Closes the connections that are not in use, and waits until they are closed.
     pub async fn close(&self) {
         for (connection, _) in self.0.take_idle() {
-            let _ = match connection {
-                Connection::Postgres(connection) => within(TRUSTED_REST, connection.close()).await,
-                Connection::Sqlite(connection) => within(TRUSTED_REST, connection.close()).await,
-            };
+            connection.close().await;
         }
     }
 

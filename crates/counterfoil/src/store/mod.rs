@@ -15,10 +15,12 @@ mod consumers;
 mod database;
 mod destinations;
 mod events;
+mod facts;
 mod inbox;
 mod parked;
 mod postgres;
 mod pruning;
+mod roles;
 mod schema;
 mod seals;
 mod session;
@@ -32,7 +34,7 @@ mod troubles;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
 
-pub(crate) use adopt::{OutboxColumns, OutboxTable};
+pub(crate) use adopt::OutboxColumns;
 pub(crate) use arrivals::{Arrival, Explanation};
 pub(crate) use batches::Batch;
 pub use borrowed::Driver;
@@ -42,9 +44,11 @@ pub(crate) use consumers::ConsumerRow;
 pub use database::Database;
 pub(crate) use destinations::{CursorRow, DestinationRow, LeaseRow, Mark};
 pub(crate) use events::{EventFilter, EventRow, Seqs, TopicCount};
+pub(crate) use facts::PostgresFacts;
 pub(crate) use inbox::{InboxFilter, InboxRow, Standing, chain_of, fingerprint_of};
 pub(crate) use parked::{ParkedRow, Parking, Tally, Ticket};
 pub(crate) use postgres::stage as stage_on_postgres;
+pub use roles::Role;
 pub use schema::Setup;
 pub(crate) use seals::{Heads, Stamp};
 pub(crate) use session::Session;
@@ -104,6 +108,9 @@ fn damaged(what: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Damaged, format_args!("{what}; it was changed outside Counterfoil"))
 }
 
+const GRANT_FIX: &str = "as the schema's owner, run `counterfoil migrate --grant LOGIN=ROLE` with the role \
+                         writer, consumer, relay or reader. Only that owner can migrate, watch and adopt";
+
 /// Gives a driver's error its kind.
 pub(crate) fn classify(error: sqlx::Error) -> Error {
     let (kind, message) = match &error {
@@ -115,6 +122,9 @@ pub(crate) fn classify(error: sqlx::Error) -> Error {
             };
             match kind {
                 ErrorKind::Schema => return unmigrated().caused_by(error),
+                ErrorKind::Database if postgres::is_denial(&code, message) => {
+                    (kind, format!("the database refused: {message}; {GRANT_FIX}"))
+                }
                 ErrorKind::Database => (kind, format!("the database refused: {message}")),
                 _ => (kind, message.to_owned()),
             }

@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use super::sql::{Value, sql};
-use super::{Database, Dialect, Session, postgres, sqlite, unmigrated};
+use super::sql::{literal, sql};
+use super::{Database, Dialect, Role, Session, postgres, sqlite, unmigrated};
 use crate::event::{DEFAULT_TOPIC, check_name};
 use crate::{Error, ErrorKind, Result};
 
 const VERSION: i64 = postgres::MIGRATIONS.len() as i64;
 const _: () = assert!(postgres::MIGRATIONS.len() == sqlite::MIGRATIONS.len());
 
-/// What the first migration stores in the database.
+/// What the first migration stores in the database, and who may use the schema.
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
     source: Option<String>,
     default_topic: Option<String>,
+    grants: Vec<(String, Role)>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -42,6 +43,14 @@ impl Setup {
         Setup { default_topic: Some(topic.into()), ..self }
     }
 
+    /// Gives a role to a PostgreSQL login or group, beside any that it has. Later migrations keep it up to date.
+    ///
+    /// The login must exist, and only the schema's owner can migrate with a grant. SQLite refuses one.
+    pub fn grant(mut self, login: impl Into<String>, role: Role) -> Setup {
+        self.grants.push((login.into(), role));
+        self
+    }
+
     /// All migrations for the kind of database that `url` names, for your own migration tool.
     /// Nothing is connected to.
     pub fn sql(&self, url: &str) -> Result<String> {
@@ -49,25 +58,33 @@ impl Setup {
     }
 
     fn script(&self, dialect: Dialect, from_version: i64) -> Result<String> {
-        self.check()?;
-        let literal = |value: Value| {
-            let mut text = String::new();
-            value.render(dialect, &mut text);
-            text.trim_start_matches([' ', 'E']).to_owned()
-        };
+        self.check(dialect)?;
         let script = match dialect {
             Dialect::Postgres => postgres::MIGRATIONS[from_version as usize..].concat(),
             Dialect::Sqlite => {
                 sqlite::expand(&sqlite::MIGRATIONS[from_version as usize..].concat())
             }
         };
-        Ok(script.replace("{source}", &literal(self.source.as_ref().into())).replace(
-            "{default_topic}",
-            &literal(self.default_topic.as_deref().unwrap_or(DEFAULT_TOPIC).into()),
-        ))
+        let default_topic = self.default_topic.as_deref().unwrap_or(DEFAULT_TOPIC);
+        let mut script = script
+            .replace("{source}", &literal(dialect, self.source.as_ref()))
+            .replace("{default_topic}", &literal(dialect, default_topic));
+        if dialect == Dialect::Postgres {
+            script.push_str("\nCALL counterfoil.renew_grants();\n");
+        }
+        for (login, role) in &self.grants {
+            sql!("CALL counterfoil.grant_role(?, ?);\n", login, role.to_string())
+                .render(dialect, &mut script);
+        }
+        Ok(script)
     }
 
-    fn check(&self) -> Result<()> {
+    fn check(&self, dialect: Dialect) -> Result<()> {
+        if dialect == Dialect::Sqlite && !self.grants.is_empty() {
+            return Err(Error::config(
+                "SQLite has no roles to grant: whoever can open the file can do anything; use the file's permissions",
+            ));
+        }
         self.source.iter().try_for_each(|source| check_name("source", source, "/:"))?;
         self.default_topic.iter().try_for_each(|topic| check_name("default_topic", topic, ""))
     }
@@ -94,28 +111,26 @@ impl Database {
     ///
     /// Any number of processes may call it at once. A database that a newer release has migrated is refused.
     pub async fn migrate(&self, setup: &Setup) -> Result<bool> {
-        setup.check()?;
+        setup.check(self.0.dialect())?;
         // An up-to-date database needs no lock, and no right to change its schema.
-        if self.check(setup).await.is_ok() {
+        if setup.grants.is_empty() && self.check(setup).await.is_ok() {
             return Ok(false);
         }
-        let mut session = self.bare_session().await?.within(Duration::from_secs(600));
+        let mut session = self.bare_session(true).await?.within(Duration::from_secs(600));
         session.begin().await?;
         session.lock("migrate").await?;
         let version = session.version().await?;
-        if version < VERSION {
+        if version < VERSION || (version == VERSION && !setup.grants.is_empty()) {
             session.run::<()>(setup.script(session.dialect(), version)?).await?;
         }
-        session.settings().await?;
+        let stored = session.settings().await?.source;
         // Until the first event is sealed, nobody has heard the old name.
-        session.lock("seal").await?;
-        session
-            .execute(sql!(
-                "UPDATE counterfoil.settings SET source = coalesce(?, source)
-                 WHERE NOT EXISTS (SELECT 1 FROM counterfoil.topics)",
-                setup.source.as_ref(),
-            ))
-            .await?;
+        if let Some(source) = setup.source.as_ref().filter(|&source| *source != stored) {
+            session.lock("seal").await?;
+            if session.number(sql!("SELECT count(*) FROM counterfoil.topics")).await? == Some(0) {
+                session.execute(sql!("UPDATE counterfoil.settings SET source = ?", source)).await?;
+            }
+        }
         setup.agrees_with(&session.settings().await?)?;
         session.commit().await?;
         Ok(version < VERSION)

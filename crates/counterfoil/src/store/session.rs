@@ -44,10 +44,10 @@ impl Database {
         checked.map(|_| session)
     }
 
-    /// A session that does not need the schema, and may make the database's file.
-    pub(super) async fn bare_session(&self) -> Result<Session> {
+    /// A session that does not need the schema, and makes a missing file if told to `create`.
+    pub(crate) async fn bare_session(&self, create: bool) -> Result<Session> {
         let permit = permit(&self.0.permits).await?;
-        Ok(Session::new(self, self.0.open(true).await?, permit))
+        Ok(Session::new(self, self.0.open(create).await?, permit))
     }
 
     /// A session in a transaction that may write.
@@ -76,6 +76,13 @@ impl Session {
             spoiled: false,
             _permit: permit,
             turn: None,
+        }
+    }
+
+    /// Closes its connection, which has not shown that the schema is right, and so must not be kept.
+    pub(crate) async fn close(mut self) {
+        if let Some(connection) = self.connection.take() {
+            connection.close().await;
         }
     }
 

@@ -113,6 +113,18 @@ impl Value {
     }
 }
 
+/// A value as it is spelled in a script.
+pub(super) fn literal(dialect: Dialect, value: impl Into<Value>) -> String {
+    let mut text = String::new();
+    value.into().render(dialect, &mut text);
+    text.trim_start().to_owned()
+}
+
+/// The name of a table or a column as it is spelled in a script.
+pub(super) fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
 /// A NUL would end the statement. No stored text holds one, so what stands in for it finds nothing.
 fn quote(text: &str) -> String {
     text.replace('\'', "''").replace('\0', "\u{fffd}")

@@ -1,5 +1,7 @@
 //! Signing checkpoints, and refusing to sign a tree that does not start with what was signed before.
 
+mod examine;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -8,7 +8,9 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use sha2::{Digest, Sha256};
 
+use super::Traffic;
 use crate::Message;
+use crate::doctor::Finding;
 
 /// Somewhere that the relay delivers events.
 ///
@@ -50,6 +52,12 @@ pub trait Destination: Send + Sync + 'static {
     /// that a [`Confirmation`](super::Confirmation) finds missing is sent again without a wait.
     fn buffers(&self) -> bool {
         true
+    }
+
+    /// Checks that it can be reached, keeps what it acknowledges, and has room for the traffic.
+    /// It must send no event and create nothing. By default it checks nothing.
+    fn examine(&self, _traffic: &Traffic) -> impl Future<Output = Vec<Finding>> + Send {
+        async { Vec::new() }
     }
 }
 

@@ -11,7 +11,8 @@ use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 use url::Url;
 
-use super::{Capacity, Delivery, Destination, Endpoint, Outcome};
+use super::{Capacity, Delivery, Destination, Endpoint, Outcome, Traffic};
+use crate::doctor::Finding;
 use crate::{Error, Result};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -89,6 +90,18 @@ impl Destination for FileDestination {
     /// A crash can leave the start of a batch, which still keeps each entity in order.
     fn capacity(&self) -> Capacity {
         Capacity { batch_size: 1000, batches: 1, atomic: true }
+    }
+
+    async fn examine(&self, _traffic: &Traffic) -> Vec<Finding> {
+        let path = self.path.display();
+        vec![match crate::doctor::files::writable(&self.path) {
+            Ok(()) => Finding::ok("connection", format_args!("{path} can be written")),
+            Err(error) => Finding::failure(
+                "connection",
+                format_args!("cannot write to {path}: {error}"),
+                "create its directory, and let this user write there",
+            ),
+        }]
     }
 }
 

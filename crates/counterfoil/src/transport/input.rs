@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use crate::doctor::Finding;
 use crate::{Message, Result};
 
 /// A durable subscription, read one batch at a time.
@@ -28,6 +29,12 @@ pub trait Input: Send + 'static {
 
     /// Whether every message so far has been acknowledged, by this reader or another.
     fn is_drained(&mut self) -> impl Future<Output = Result<bool>> + Send;
+
+    /// Checks that the broker can be reached, and keeps what has not been read.
+    /// It must take no message and create nothing. By default it checks nothing.
+    fn examine(&mut self) -> impl Future<Output = Vec<Finding>> + Send {
+        async { Vec::new() }
+    }
 }
 
 /// One message from a broker: an event, or something that is not one.

@@ -9,6 +9,7 @@ mod confirmation;
 mod debezium;
 mod destination;
 mod endpoint;
+mod examine;
 #[cfg(feature = "file")]
 mod file;
 mod input;
@@ -30,6 +31,7 @@ pub use amqp::AmqpDestination;
 pub use confirmation::{Answer, Confirmation, Question, Verdict};
 pub use destination::{Capacity, Delivery, Destination, Outcome};
 pub use endpoint::{Endpoint, Format, Tls};
+pub use examine::Traffic;
 #[cfg(feature = "file")]
 pub use file::FileDestination;
 pub use input::{Input, Received, Unreadable};

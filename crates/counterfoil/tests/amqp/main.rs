@@ -1,6 +1,9 @@
 //! The RabbitMQ destination, against a real broker. Run by scripts/all/amqp.sh.
 
 mod conformance;
+mod examining;
+#[path = "../transports/findings.rs"]
+mod findings;
 mod server;
 #[path = "../transports/suite.rs"]
 mod suite;

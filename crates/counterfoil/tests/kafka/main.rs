@@ -4,7 +4,10 @@ mod broker;
 mod conformance;
 mod debezium;
 mod destination;
+mod examining;
 mod faults;
+#[path = "../transports/findings.rs"]
+mod findings;
 mod input;
 mod security;
 mod settings;

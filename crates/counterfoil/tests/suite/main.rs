@@ -13,6 +13,7 @@ mod delivery;
 mod inbox;
 mod moves;
 mod postgres_tls;
+mod roles;
 mod schema;
 mod sealing;
 mod sealing_at_scale;

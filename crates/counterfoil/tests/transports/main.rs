@@ -2,6 +2,8 @@
 
 #[cfg(feature = "file")]
 mod file;
+#[cfg(any(feature = "nats", feature = "redis", feature = "webhook"))]
+mod findings;
 #[cfg(feature = "nats")]
 mod nats;
 #[cfg(feature = "redis")]

@@ -405,3 +405,24 @@ fn bad_settings_are_named() {
     }
     RedisInput::new(&plain().subject("counterfoil.*"), "r").unwrap_err();
 }
+
+#[tokio::test]
+async fn each_risky_setting_is_named_and_nothing_is_made() {
+    use crate::findings::{assert_found, examine};
+
+    let redis = Redis::start_with("appendfsync always").await.unwrap();
+    let (to, mut from) = (destination(&redis.url()), input(&redis.url()));
+    assert_found(&examine(&to, 1 << 20).await, &[], &[]);
+    assert_found(&from.examine().await, &[], &[]);
+    assert_eq!(ask::<u64>(&redis, "DBSIZE").await, 0);
+
+    tell(&redis, "CONFIG SET appendfsync everysec proto-max-bulk-len 1mb").await;
+    assert_found(&examine(&to, 2 << 20).await, &["allows 1048576"], &["appendfsync is everysec"]);
+    tell(&redis, "CONFIG SET appendonly no maxmemory 1gb maxmemory-policy allkeys-lru").await;
+    tell(&redis, &format!("SET {STREAM} text")).await;
+    assert_found(&from.examine().await, &["holds a string"], &["appendonly is off", "allkeys-lru"]);
+
+    let restricted = Streams::start().await;
+    assert_found(&examine(&restricted.destination(), 0).await, &[], &["cannot be read"]);
+    assert_found(&examine(&restricted.stranger("wrong"), 0).await, &["Redis at"], &[]);
+}

@@ -146,6 +146,24 @@ impl Session {
             ))
             .await?;
         receipts.retain(|receipt| claimed.contains(&receipt.due));
+        // A writer can stage any id. One false receipt must not stop all that follow it.
+        let ids = Value::list(receipts.iter().map(|receipt| &receipt.id));
+        let taken: Vec<(String, Option<Raw>)> =
+            self.all(sql!("SELECT id, data FROM counterfoil.events WHERE id IN ?", ids)).await?;
+        for (id, data) in taken {
+            let data = data.map(Raw::into_text);
+            for receipt in Vec::from_iter(receipts.extract_if(.., |receipt| receipt.id == id)) {
+                if data.as_ref() != Some(&receipt.data) {
+                    let Due { batch, topic } = receipt.due;
+                    self.execute(sql!(
+                        "INSERT INTO counterfoil.due_receipts (batch, topic, damaged) VALUES (?, ?, true)",
+                        batch,
+                        topic,
+                    ))
+                    .await?;
+                }
+            }
+        }
         if !receipts.is_empty() {
             self.execute(stage_receipts(self.dialect(), &receipts)).await?;
         }

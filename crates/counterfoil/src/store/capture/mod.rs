@@ -12,7 +12,7 @@ pub(crate) use changes::{ChangeRow, Changes, Due, RECEIPT, StagedReceipt};
 pub use plan::Policy;
 pub(crate) use plan::{Plan, Table};
 
-use super::sql::{Value, sql};
+use super::sql::{literal, sql};
 use super::{Dialect, Session, damaged};
 use crate::Result;
 
@@ -97,12 +97,6 @@ impl Session {
             .render(self.dialect(), &mut script);
         script
     }
-}
-
-fn literal(dialect: Dialect, value: impl Into<Value>) -> String {
-    let mut text = String::new();
-    value.into().render(dialect, &mut text);
-    text.trim_start().to_owned()
 }
 
 fn joined(parts: impl IntoIterator<Item = String>, separator: &str) -> String {

@@ -5,8 +5,7 @@
 use super::plan::Column;
 use super::{Plan, Policy, Table, joined, member};
 use crate::Result;
-use crate::store::adopt::quoted;
-use crate::store::sql::{Sql, Value, sql};
+use crate::store::sql::{Sql, Value, quoted, sql};
 use crate::store::{Dialect, Session};
 
 const EVENTS: [&str; 4] = ["insert", "update", "delete", "truncate"];

@@ -2,8 +2,7 @@
 
 use super::{Plan, Policy, Table, joined, member};
 use crate::Result;
-use crate::store::adopt::quoted;
-use crate::store::sql::{Sql, Value, sql};
+use crate::store::sql::{Sql, Value, quoted, sql};
 use crate::store::{Dialect, Session, sqlite};
 
 const EVENTS: [&str; 5] = ["before_insert", "insert", "before_update", "update", "delete"];

@@ -112,6 +112,11 @@ pub(super) fn kind_of(code: &str, message: &str) -> ErrorKind {
     }
 }
 
+/// The trail's guards raise the same code, and no grant gets past them.
+pub(super) fn is_denial(code: &str, message: &str) -> bool {
+    code == "42501" && !message.contains("append-only")
+}
+
 pub(super) async fn insert(
     connection: &mut PgConnection,
     table: &str,

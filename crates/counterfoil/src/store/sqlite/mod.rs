@@ -5,7 +5,7 @@ pub(super) mod turns;
 use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 
 use super::session::Column;
@@ -63,7 +63,6 @@ pub(super) fn options(url: &str) -> Result<SqliteConnectOptions> {
         ));
     }
     Ok(options
-        .journal_mode(SqliteJournalMode::Wal)
         .synchronous(SqliteSynchronous::Full)
         // A page that is split or freed would keep a copy that no erasure reaches.
         .pragma("secure_delete", "ON")

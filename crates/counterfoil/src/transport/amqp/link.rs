@@ -77,7 +77,7 @@ impl Link {
         Ok(outcomes(batch, confirms))
     }
 
-    async fn open_channel(&self) -> lapin::Result<Channel> {
+    pub(super) async fn open_channel(&self) -> lapin::Result<Channel> {
         let channel = self.connection.create_channel().await?;
         channel.confirm_select(ConfirmSelectOptions { nowait: false }).await?;
         Ok(channel)

@@ -1,5 +1,6 @@
 //! RabbitMQ: persistent, mandatory messages that count once the broker confirms them.
 
+mod examine;
 mod link;
 mod publication;
 
@@ -17,7 +18,8 @@ use secrecy::ExposeSecret;
 
 use self::link::Link;
 use self::publication::{Publication, short};
-use super::{Binding, Capacity, Delivery, Destination, Endpoint, Outcome, Subject, tls};
+use super::{Binding, Capacity, Delivery, Destination, Endpoint, Outcome, Subject, Traffic, tls};
+use crate::doctor::Finding;
 use crate::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -156,6 +158,10 @@ impl Destination for AmqpDestination {
     /// Each batch in flight has a connection of its own.
     fn capacity(&self) -> Capacity {
         Capacity { batch_size: 200, batches: 2, atomic: false }
+    }
+
+    async fn examine(&self, traffic: &Traffic) -> Vec<Finding> {
+        examine::destination(self, traffic).await
     }
 }
 

@@ -11,8 +11,9 @@ use super::client::{Health, cause};
 use super::config::client_config;
 use super::producer::Producer;
 use super::{record, topic};
+use crate::doctor::Finding;
 use crate::transport::debezium::Debezium;
-use crate::transport::{Capacity, Delivery, Destination, Endpoint, Outcome, Subject};
+use crate::transport::{Capacity, Delivery, Destination, Endpoint, Outcome, Subject, Traffic};
 use crate::{Error, ErrorKind, Message, Result};
 
 const TAKES: [&str; 5] = [
@@ -142,6 +143,10 @@ impl Destination for KafkaDestination {
 
     fn capacity(&self) -> Capacity {
         Capacity { batch_size: 1000, ..Capacity::default() }
+    }
+
+    async fn examine(&self, traffic: &Traffic) -> Vec<Finding> {
+        super::examine::destination(&self.batching.config, &self.subject, traffic).await
     }
 }
 

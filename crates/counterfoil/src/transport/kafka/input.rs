@@ -7,6 +7,7 @@ use rdkafka::ClientConfig;
 use super::config::client_config;
 use super::session::Session;
 use super::topic;
+use crate::doctor::Finding;
 use crate::transport::{Endpoint, Input, Received};
 use crate::{Error, Result};
 
@@ -91,6 +92,10 @@ impl Input for KafkaInput {
     async fn is_drained(&mut self) -> Result<bool> {
         let drained = self.session()?.is_drained().await;
         self.settle(drained)
+    }
+
+    async fn examine(&mut self) -> Vec<Finding> {
+        super::examine::input(&self.config, &self.topic).await
     }
 }
 

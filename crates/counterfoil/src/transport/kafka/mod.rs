@@ -3,6 +3,7 @@
 mod client;
 mod config;
 mod destination;
+mod examine;
 mod input;
 mod producer;
 mod record;

@@ -17,7 +17,7 @@ use crate::Result;
 const MAX_KNOWN_TOPICS: usize = 10_000;
 
 pub(super) struct Producer {
-    config: ClientConfig,
+    pub(super) config: ClientConfig,
     current: Mutex<Option<Arc<Connection>>>,
 }
 

@@ -13,7 +13,8 @@ use tokio::sync::Mutex;
 use super::connection::{ApiError, Connection, Failure, Request};
 use super::server::Servers;
 use super::{BINDING, stream, subjects};
-use crate::transport::{Capacity, Delivery, Destination, Endpoint, Outcome, Subject};
+use crate::doctor::Finding;
+use crate::transport::{Capacity, Delivery, Destination, Endpoint, Outcome, Subject, Traffic};
 use crate::{Error, Result};
 
 const DEFAULT_SUBJECT: &str = "counterfoil.{topic}";
@@ -186,6 +187,10 @@ impl Destination for NatsDestination {
 
     fn capacity(&self) -> Capacity {
         Capacity { batch_size: 500, batches: 8, atomic: false }
+    }
+
+    async fn examine(&self, traffic: &Traffic) -> Vec<Finding> {
+        super::examine::destination(&self.servers, &self.subject, traffic).await
     }
 }
 

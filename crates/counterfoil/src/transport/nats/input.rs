@@ -9,6 +9,7 @@ use super::connection::{Connection, Failure};
 use super::consumer::Consumer;
 use super::server::Servers;
 use super::subjects;
+use crate::doctor::Finding;
 use crate::transport::{Endpoint, Input, Received};
 use crate::{Error, ErrorKind, Result};
 
@@ -143,5 +144,9 @@ impl Input for NatsInput {
     async fn is_drained(&mut self) -> Result<bool> {
         let drained = async { self.consumer().await?.is_drained().await };
         drained.await.map_err(|failure| self.fail(failure))
+    }
+
+    async fn examine(&mut self) -> Vec<Finding> {
+        super::examine::input(&self.servers, &self.pattern).await
     }
 }

@@ -3,6 +3,7 @@
 mod connection;
 mod consumer;
 mod destination;
+mod examine;
 mod input;
 mod server;
 mod stream;

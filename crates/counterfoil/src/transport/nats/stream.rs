@@ -30,17 +30,22 @@ pub(super) async fn ensure(connection: &Connection, pattern: &str) -> Result<Vec
     }
 }
 
-async fn try_ensure(connection: &Connection, pattern: &str) -> Result<Vec<String>, Failure> {
+/// The names of the streams that take some of `pattern`.
+pub(super) async fn taking(connection: &Connection, pattern: &str) -> Result<Vec<String>, Failure> {
     #[derive(Deserialize)]
     struct Names {
         streams: Option<Vec<String>>,
     }
+    let names: Names = connection.call("STREAM.NAMES", &json!({ "subject": pattern })).await?;
+    Ok(names.streams.unwrap_or_default())
+}
+
+async fn try_ensure(connection: &Connection, pattern: &str) -> Result<Vec<String>, Failure> {
     #[derive(Deserialize)]
     struct Info {
         config: Value,
     }
-    let names: Names = connection.call("STREAM.NAMES", &json!({ "subject": pattern })).await?;
-    let (names, name) = (names.streams.unwrap_or_default(), name_for(pattern));
+    let (names, name) = (taking(connection, pattern).await?, name_for(pattern));
     if names.iter().any(|other| *other != name) {
         return Ok(names);
     }

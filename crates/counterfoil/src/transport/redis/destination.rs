@@ -9,7 +9,8 @@ use redis::{Cmd, ErrorKind, Pipeline, RedisError, RedisResult, Value};
 use super::server::Server;
 use super::{DATA, FIELDS};
 use crate::Result;
-use crate::transport::{Capacity, Delivery, Destination, Endpoint, Outcome, Subject};
+use crate::doctor::Finding;
+use crate::transport::{Capacity, Delivery, Destination, Endpoint, Outcome, Subject, Traffic};
 
 /// A refused connection costs next to nothing, so probing often keeps recovery prompt.
 const PROBE_DELAY: Duration = Duration::from_millis(50);
@@ -126,6 +127,10 @@ impl Destination for RedisDestination {
     fn capacity(&self) -> Capacity {
         Capacity { batch_size: 500, batches: 4, atomic: false }
     }
+
+    async fn examine(&self, traffic: &Traffic) -> Vec<Finding> {
+        super::examine::destination(&self.server, &self.stream, traffic).await
+    }
 }
 
 fn size(delivery: &Delivery) -> usize {
@@ -134,7 +139,7 @@ fn size(delivery: &Delivery) -> usize {
 
 /// The most data that the server takes. It answers more by closing the connection,
 /// which would look like an outage. A server that hides its settings is taken to have the defaults.
-async fn size_limit(connection: &mut MultiplexedConnection) -> usize {
+pub(super) async fn size_limit(connection: &mut MultiplexedConnection) -> usize {
     let mut limit = usize::MAX;
     for (name, overhead) in [("proto-max-bulk-len", 0), ("client-query-buffer-limit", FIELDS_BYTES)]
     {

@@ -7,6 +7,7 @@ use redis::{Cmd, FromRedisValue, Value, cmd};
 
 use super::server::{Server, within};
 use super::{DATA, FIELDS};
+use crate::doctor::Finding;
 use crate::transport::{Endpoint, Input, Received, Unreadable};
 use crate::{Error, ErrorKind, Result};
 
@@ -158,5 +159,9 @@ impl Input for RedisInput {
     async fn is_drained(&mut self) -> Result<bool> {
         let group = self.read(0).await?;
         Ok(group.pending == 0 && !self.has_more(&group.last_delivered, None).await?)
+    }
+
+    async fn examine(&mut self) -> Vec<Finding> {
+        super::examine::input(&self.server, &self.stream).await
     }
 }

@@ -1,6 +1,7 @@
 //! Redis Streams: one entry for each event, read through a consumer group.
 
 mod destination;
+mod examine;
 mod input;
 mod server;
 

@@ -1,6 +1,7 @@
 //! Webhooks: one signed HTTP POST for each event.
 
 mod client;
+mod examine;
 mod headers;
 mod outcome;
 mod remote_trail;
@@ -19,8 +20,9 @@ use url::Url;
 
 pub use self::remote_trail::RemoteTrail;
 use self::signature::Signer;
-use super::{Capacity, Delivery, Destination, Endpoint, Outcome, Received};
+use super::{Capacity, Delivery, Destination, Endpoint, Outcome, Received, Traffic};
 use crate::Result;
+use crate::doctor::Finding;
 
 const MAX_REQUESTS: usize = 32;
 const MAX_DRAIN_BYTES: usize = 64 * 1024;
@@ -44,6 +46,7 @@ pub struct WebhookDestination {
     client: Client,
     url: Url,
     signer: Signer,
+    probe: examine::Probe,
     requests: Semaphore,
 }
 
@@ -56,6 +59,7 @@ impl WebhookDestination {
             client,
             url,
             signer: Signer::new(&endpoint.secrets)?,
+            probe: examine::Probe::new(endpoint),
             requests: Semaphore::new(MAX_REQUESTS),
         })
     }
@@ -112,6 +116,10 @@ impl Destination for WebhookDestination {
     /// Batches of one, so that a slow request delays no other.
     fn capacity(&self) -> Capacity {
         Capacity { batch_size: 1, batches: MAX_REQUESTS, atomic: false }
+    }
+
+    async fn examine(&self, _traffic: &Traffic) -> Vec<Finding> {
+        self.probe.examine(&self.url).await
     }
 }
 

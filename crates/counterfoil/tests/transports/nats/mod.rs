@@ -1,5 +1,6 @@
 //! NATS JetStream, on the first `nats-server` on `PATH`.
 
+mod examining;
 mod fixture;
 mod publishing;
 mod reading;

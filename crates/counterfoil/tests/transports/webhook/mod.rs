@@ -1,5 +1,6 @@
 //! Webhooks, against an HTTP server on loopback.
 
+mod examining;
 mod receiver;
 
 use std::time::Duration;

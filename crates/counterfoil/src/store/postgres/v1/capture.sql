@@ -248,6 +248,11 @@ BEGIN
   END IF;
 END $$;
 
+-- Whether this transaction wrote a row that it can see: any other's is seen only once that has ended.
+-- The sum gives the row's 32-bit id the epoch that puts it nearest to this transaction's.
+CREATE FUNCTION counterfoil.is_own(writer xid) RETURNS boolean LANGUAGE sql
+RETURN txid_status(txid_current() + (writer::text::bigint - txid_current())::bit(32)::integer) = 'in progress';
+
 -- The changes of the audited call in progress, for a role that cannot read the events. A short batch is
 -- read by where its rows lie: a look into the index would make SERIALIZABLE writers abort each other.
 CREATE FUNCTION counterfoil.own_changes(after text, most bigint) RETURNS SETOF counterfoil.events
@@ -260,10 +265,11 @@ BEGIN
   IF octet_length(places) < 10000 THEN
     RETURN QUERY SELECT * FROM counterfoil.events e
       WHERE ctid = ANY (string_to_array(ltrim(places), ' ')::tid[])
-        AND left(e.id, 32) = batch AND e.id || '' > after ORDER BY e.id || '' LIMIT most;
+        AND left(e.id, 32) = batch AND counterfoil.is_own(e.xmin) AND e.id || '' > after ORDER BY e.id || '' LIMIT most;
   ELSE
     RETURN QUERY SELECT * FROM counterfoil.events e
-      WHERE e.id > greatest(after COLLATE "C", batch || ':') AND e.id < batch || ';' ORDER BY e.id LIMIT most;
+      WHERE e.id > greatest(after COLLATE "C", batch || ':') AND e.id < batch || ';' AND counterfoil.is_own(e.xmin)
+      ORDER BY e.id LIMIT most;
   END IF;
 END $$;
 
@@ -278,6 +284,8 @@ BEGIN
   PERFORM set_config('counterfoil.' || name, '', true) FROM unnest(names) name;
   PERFORM counterfoil.stage(type => 'counterfoil.receipt', topic => topic, id => id, data => data);
   PERFORM set_config('counterfoil.' || name, coalesce(value, ''), true) FROM unnest(names, context) c (name, value);
+  -- A writer must not call off the receipt of another transaction. A batch's id starts with the time of its own.
+  IF left(batch, 16) <> left(counterfoil.batch(''), 16) THEN RETURN; END IF;
   -- Unlike a search, this finds the row without a lock that could abort a SERIALIZABLE writer.
   INSERT INTO counterfoil.due_receipts VALUES (batch, topic)
   ON CONFLICT ON CONSTRAINT due_receipts_pkey DO UPDATE SET damaged = false RETURNING ctid INTO place;

@@ -92,7 +92,9 @@ BEGIN
   new.correlation_id := coalesce(correlation_id, counterfoil.context('correlation_id'));
   new.traceparent := coalesce(traceparent, counterfoil.context('traceparent'));
   new.headers := nullif(nullif(headers, '{}'), 'null')::text;
-  new.data := data::text;
+  -- A cast could be a function of the caller's own, and would run with the owner's rights.
+  new.data := CASE WHEN num_nulls(data) = 1 THEN NULL
+                   WHEN pg_typeof(data) = 'boolean'::regtype THEN (concat(data) = 't')::text ELSE concat(data) END;
   payload_bytes := coalesce(octet_length(new.data), octet_length(bytes), 0);
   other_bytes := octet_length(concat(type, entity, new.id, new.topic, new.actor, new.tenant,
                                      new.correlation_id, new.traceparent, new.headers, content_type));
