@@ -70,6 +70,8 @@ pub(crate) struct SharedOutageLog {
     log: OutageLog,
     began: Option<Instant>,
     ended: Option<Instant>,
+    /// When a session last ended well. A task can succeed without one, which says nothing of the database.
+    pub(crate) worked: Option<Instant>,
 }
 
 impl SharedOutageLog {
@@ -84,7 +86,7 @@ impl SharedOutageLog {
             && self.began.is_some_and(|began| {
                 let apart =
                     (began + Self::OVERLAP).min(self.ended.unwrap_or(began + Self::OVERLAP));
-                last_success.is_none_or(|success| success < apart)
+                last_success.min(self.worked).is_none_or(|success| success < apart)
             });
         if is_same {
             return false;
@@ -129,7 +131,10 @@ mod tests {
         let (mut log, before) = (SharedOutageLog::default(), Instant::now());
         assert!(log.starts(None));
         assert!(!log.starts(None) && !log.starts(Some(before)));
-        assert!(log.starts(Some(Instant::now() + SharedOutageLog::OVERLAP)));
+        let later = Some(Instant::now() + SharedOutageLog::OVERLAP);
+        assert!(!log.starts(later), "a success that did not need the database");
+        log.worked = later;
+        assert!(log.starts(later));
         assert!(log.ends().is_some() && log.ends().is_none());
         assert!(!log.starts(Some(before)), "a statement of the outage timed out after it");
         assert!(log.starts(Some(Instant::now())), "a second outage");

@@ -17,8 +17,8 @@ pub(crate) struct Trouble {
     doing: String,
     since: Option<Instant>,
     last_success: Option<Instant>,
-    /// The database's errors are logged once for all the tasks on it, and any others here.
-    met_database: bool,
+    /// When it last met an error of the database. Those are logged once for all the tasks on it, and any others here.
+    database_failed: Option<Instant>,
     log: OutageLog,
     part: Option<(Part, String)>,
     shown: Shown,
@@ -39,7 +39,7 @@ impl Trouble {
             doing: doing.into(),
             since: None,
             last_success: None,
-            met_database: false,
+            database_failed: None,
             log: OutageLog::default(),
             part: None,
             shown: Shown::Unknown,
@@ -56,7 +56,7 @@ impl Trouble {
         match error.kind() {
             ErrorKind::Schema | ErrorKind::Config => return Err(error),
             ErrorKind::Database => {
-                self.met_database = true;
+                self.database_failed = Some(Instant::now());
                 if lock(self.database.outage_log()).starts(self.last_success) {
                     tracing::warn!(task = self.doing, %error, "the database fails; trying again");
                 }
@@ -69,10 +69,13 @@ impl Trouble {
     }
 
     pub(crate) fn ended(&mut self) {
-        if std::mem::take(&mut self.met_database)
-            && let Some(after_seconds) = lock(self.database.outage_log()).ends()
-        {
-            tracing::info!(after_seconds, "the database works again");
+        if self.database_failed.is_some() {
+            let mut log = lock(self.database.outage_log());
+            if self.database_failed.take_if(|failed| log.worked > Some(*failed)).is_some()
+                && let Some(after_seconds) = log.ends()
+            {
+                tracing::info!(after_seconds, "the database works again");
+            }
         }
         if let Some(after_seconds) = self.log.ends() {
             tracing::info!(after_seconds, "can {} again", self.doing);

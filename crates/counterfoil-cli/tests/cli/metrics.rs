@@ -4,9 +4,11 @@ use std::future::pending;
 use std::time::Instant;
 
 use counterfoil::inbox::Inbox;
-use counterfoil::transport::{Endpoint, NatsInput};
-use counterfoil::{Database, Message};
-use counterfoil_testkit::{Nats, Postgres, Proxy};
+use counterfoil::transport::{
+    Delivery, Destination, Endpoint, NatsInput, Outcome, RedisDestination,
+};
+use counterfoil::{Database, Event, Message};
+use counterfoil_testkit::{Nats, Postgres, Proxy, Redis};
 use futures_util::future::join_all;
 use serde_json::json;
 
@@ -53,7 +55,7 @@ async fn an_outage_and_then_poison_events_show_in_the_figures() {
                 ("delivered_total{destination=audit}", 3),
                 ("delivery_latency_seconds_count{destination=audit}", 3),
                 ("delivery_latency_seconds_bucket{destination=audit,le=0.001}", 0),
-                ("delivery_latency_seconds_bucket{destination=audit,le=300.0}", 3),
+                ("delivery_latency_seconds_bucket{destination=audit,le=300}", 3),
             ])
             .await;
         for (reason, status) in [("unavailable", 503), ("failed", 500), ("rejected", 422)] {
@@ -74,10 +76,9 @@ async fn writers_cannot_multiply_the_series() {
     let site = Site::with(&(config + &target.config())).migrated().await;
     let topics = (0..40).flat_map(|n| [format!("order.planted{n}"), format!("planted{n}")]);
     site.stage(topics.map(|topic| json!({ "type": "planted", "topic": topic }))).await;
-    let claims = "SELECT counterfoil.claim(consumer => 'c' || n, source => 'planted', id => 'e') FROM generate_series(1, 80) n;";
+    let claims = "SELECT counterfoil.claim(consumer => 'c' || n, source => 'planted', id => 'e')
+                  FROM generate_series(1, 80) n;";
     Postgres::shared().await.psql(&database, &claims.repeat(2)).await.unwrap();
-    let consumers = "INSERT INTO counterfoil.consumers (name, duplicates) SELECT 'c' || n, 1 FROM generate_series(1, 80) n ON CONFLICT DO NOTHING";
-    Postgres::shared().await.psql(&database, consumers).await.unwrap();
     let _run = site.start().await;
     let page = target
         .until(&[
@@ -126,6 +127,47 @@ async fn many_scrapes_share_one_reading() {
     ages.sort_by(f64::total_cmp);
     ages.dedup();
     assert!(ages.len() as u64 <= started.elapsed().as_secs() + 1, "{ages:?}");
+}
+
+#[tokio::test]
+async fn what_is_wrong_with_the_trail_or_a_watched_table_shows() {
+    let (database, redis) = (postgres().await, Redis::start().await.unwrap());
+    let (target, sql) = (Target::new(), async |sql: &str| {
+        Postgres::shared().await.psql(&database, sql).await.unwrap();
+    });
+    let config = relay_config(&database, &redis.url())
+        + &format!(
+            "[trail]\ncheckpoint_every = '100ms'\n[trail.inputs.all]\nurl = '{}'",
+            redis.url()
+        );
+    let site = Site::with(&(config + &target.config())).migrated().await;
+    sql("CREATE TABLE tasks (id int PRIMARY KEY)").await;
+    site.ok("watch tasks").await;
+    site.stage(events(1..=3)).await;
+    let _run = site.start().await;
+    target.until(&[("trail_records", 3), ("trail_unsigned_records", 0), ("healthy", 1)]).await;
+
+    site.ok("outbox replay e2").await;
+    let mut stranger = Message::new("forms", Event::new("t").id("f1"));
+    let bus = RedisDestination::new(&Endpoint::new(redis.url())).unwrap();
+    for (id, position, actor) in [("f1", 1, "alice"), ("f4", 4, "alice"), ("f4", 4, "bob")] {
+        (stranger.id, stranger.position) = (id.into(), Some(position));
+        stranger.actor = Some(actor.into());
+        assert_eq!(bus.send(&[Delivery::new("bus", stranger.clone())]).await, [Outcome::Delivered]);
+    }
+    sql("ALTER TABLE tasks ADD COLUMN state text").await;
+    let page = target
+        .until(&[
+            ("consumer_duplicates_total{consumer=counterfoil.trail}", 1),
+            ("trail_missing_events", 2),
+            ("trail_conflicts", 1),
+            ("watched_tables{state=stale}", 1),
+            ("trail_damaged", 0),
+        ])
+        .await;
+    assert!(page.get("trail_oldest_missing_seconds") > Some(0.0) && !page.0.contains("forms"));
+    sql("UPDATE counterfoil.bookmarks SET note = 'forged'").await;
+    target.until(&[("trail_damaged", 1), ("database_up{database=trail}", 1)]).await;
 }
 
 async fn note_trace(tx: &mut sqlx::PgTransaction<'_>, event: &Message) -> sqlx::Result<()> {

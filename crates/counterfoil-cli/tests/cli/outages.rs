@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use counterfoil::inbox::Inbox;
+use counterfoil::transport::{Endpoint, RedisInput};
+use counterfoil::{Database, Message};
 use counterfoil_testkit::{Nats, Postgres, Process, Proxy, Redis, eventually, free_port};
 use serde_json::{Value, json};
 
@@ -105,6 +108,28 @@ async fn of_an_input() {
     }
 }
 
+async fn accept(_: &mut sqlx::SqliteTransaction<'_>, _: &Message) -> sqlx::Result<()> {
+    Ok(())
+}
+
+#[tokio::test]
+async fn of_a_consumer_that_has_never_connected() {
+    let (mut redis, target) = (Redis::stopped().unwrap(), Target::new());
+    let site = site("database = 'sqlite://app.db'", &target).await;
+    let _run = site.start().await;
+    let url = format!("sqlite://{}", site.path("app.db").display());
+    let inbox = Inbox::new(&Database::connect(&url).await.unwrap());
+    let input = RedisInput::new(&Endpoint::new(redis.url()), "warehouse").unwrap();
+    let pool = sqlx::SqlitePool::connect(&url).await.unwrap();
+    let outage = async {
+        until_told(&site, &["warehouse: it cannot read"]).await;
+        target.until(&[("consumer_up{consumer=warehouse}", 0)]).await;
+        redis.start_again().await.unwrap();
+        target.until(&[("healthy", 1)]).await;
+    };
+    inbox.consumer("warehouse", input, &pool, accept).run(outage).await.unwrap();
+}
+
 #[tokio::test]
 async fn of_a_confirm_endpoint_after_which_lost_events_are_resent() {
     let (mut nats, target) = (Nats::start().await.unwrap(), Target::new());
@@ -134,8 +159,9 @@ async fn of_a_confirm_endpoint_after_which_lost_events_are_resent() {
         "can confirm the deliveries to audit again",
     );
     run.wait_for_log(end).await.unwrap();
+    let queued = ("outbox_events{destination=audit,topic=audit,state=pending}", 0);
     let resent = ("resent_total{destination=audit}", 2);
-    target.until(&[("confirm_up{destination=audit}", 1), (unconfirmed, 0), resent]).await;
+    target.until(&[("confirm_up{destination=audit}", 1), (unconfirmed, 0), queued, resent]).await;
     assert_eq!(site.json("outbox show e1").await["deliveries"][0]["confirmed"], true);
     let mut lines = logged(&run);
     lines.retain(|fields| fields["message"].as_str().unwrap().contains("confirm"));

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, Semaphore};
 use super::session::{DEADLINE, within};
 use super::sqlite::turns::Turns;
 use super::{Dialect, postgres, sqlite};
-use crate::logging::SharedOutageLog;
+use crate::logging::{SharedOutageLog, lock};
 use crate::{ErrorKind, Result};
 
 const MAX_CONNECTIONS: usize = 10;
@@ -164,6 +164,7 @@ impl Pool {
     }
 
     pub(super) fn put_back(&self, connection: Connection) {
+        lock(&self.outage_log).worked = Some(Instant::now());
         if let Ok(mut idle) = self.idle.lock() {
             idle.push((connection, Instant::now()));
         }
