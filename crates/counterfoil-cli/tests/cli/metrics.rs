@@ -76,9 +76,9 @@ async fn writers_cannot_multiply_the_series() {
     let site = Site::with(&(config + &target.config())).migrated().await;
     let topics = (0..40).flat_map(|n| [format!("order.planted{n}"), format!("planted{n}")]);
     site.stage(topics.map(|topic| json!({ "type": "planted", "topic": topic }))).await;
-    let claims = "SELECT counterfoil.claim(consumer => 'c' || n, source => 'planted', id => 'e')
-                  FROM generate_series(1, 80) n;";
-    Postgres::shared().await.psql(&database, &claims.repeat(2)).await.unwrap();
+    let consumers = "INSERT INTO counterfoil.consumers (name, duplicates)
+                     SELECT 'c' || n, 1 FROM generate_series(1, 80) n";
+    Postgres::shared().await.psql(&database, consumers).await.unwrap();
     let _run = site.start().await;
     let page = target
         .until(&[

@@ -1,7 +1,7 @@
 //! Every metric, with its meaning and its labels.
 //!
-//! Writers and senders choose topics, sources and consumers' names. So a topic is a label only if
-//! the config names it, a source never is, and consumers are capped.
+//! Writers and senders choose topics and sources, and applications name consumers. So a topic is
+//! a label only if the config names it, a source never is, and consumers are capped.
 
 use counterfoil::capture::{self, Watched};
 use counterfoil::inbox::{self, TRAIL};

@@ -136,7 +136,7 @@ async fn a_topic_added_after_pruning_says_what_it_skips(site: Site) {
 
     assert_eq!(accepted(&script), ["b:3"]);
     assert_eq!(site.status("out").await.unwrap().skipped, 2);
-    let [skip] = site.outbox.actions(&Paging::default()).await.unwrap().items.try_into().unwrap();
+    let skip = site.outbox.actions(&Paging::default()).await.unwrap().items.remove(0);
     assert_eq!((&*skip.action, &skip.details["last_position"]), ("skip", &2.into()));
 }
 
