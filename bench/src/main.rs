@@ -1,35 +1,64 @@
 //! The benchmarks. Each starts its own servers, drives the built `counterfoil`
 //! binary or the library as a user would, and checks that every event arrived.
 
+mod arena;
+mod backlog;
+mod broker;
+mod contender;
 mod figures;
+mod peers;
+mod report;
+mod results;
 mod rig;
 mod scenarios;
-mod textbook;
+mod session;
+mod turn;
+mod usage;
 
-use clap::{Parser, ValueEnum};
-use scenarios::Scenario;
+use std::path::PathBuf;
+
+use clap::Parser;
+use results::Results;
+
+/// As in the binary, so that neither the peers nor the embedded library are at a disadvantage.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs Counterfoil's benchmarks. `scripts/bench` builds what it needs first.
 #[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
 struct Args {
-    /// What to measure [default: everything]
-    scenarios: Vec<Scenario>,
-    /// The number of events or rows, in place of each scenario's own
-    #[arg(long)]
-    events: Option<usize>,
-    /// How often to repeat each measurement
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
-    runs: u32,
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    options: session::Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print the latest results of each scenario as Markdown
+    Report {
+        /// The file that the runs appended to
+        #[arg(long, default_value = session::RESULTS)]
+        results: PathBuf,
+        /// Also write a chart to this SVG file
+        #[arg(long)]
+        chart: Option<PathBuf>,
+    },
+    #[command(subcommand, hide = true)]
+    Peer(peers::Peer),
 }
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
-    let scenarios =
-        if args.scenarios.is_empty() { Scenario::value_variants() } else { &args.scenarios };
-    for scenario in scenarios {
-        println!("\n== {scenario:?}");
-        scenario.run(&args).await?;
+    match args.command {
+        None => session::run(args.options).await,
+        Some(Command::Peer(peer)) => peer.run().await,
+        Some(Command::Report { results, chart }) => {
+            let results = Results::read(&results)?;
+            print!("{}", report::markdown(&results));
+            Ok(chart.map_or(Ok(()), |path| std::fs::write(path, report::chart::svg(&results)))?)
+        }
     }
-    Ok(())
 }

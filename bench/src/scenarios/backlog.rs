@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use crate::figures::Figures;
-use crate::rig::{self, Rig};
+use crate::figures::{Figures, MEMORY};
+use crate::rig::Rig;
+use crate::usage::peak_memory;
 
 pub(super) async fn run(events: usize, runs: u32) -> Result<Figures> {
     let (rig, mut figures) = (Rig::start().await?, Figures::default());
@@ -24,7 +25,7 @@ pub(super) async fn run(events: usize, runs: u32) -> Result<Figures> {
         "second half, events/s",
         events as f64 / 2.0 / (started.elapsed() - halfway).as_secs_f64(),
     );
-    figures.add("peak MB", rig::peak_memory(&relay)?);
+    figures.add(MEMORY, peak_memory(&relay)?);
     relay.terminate().await?;
     ensure!(rig.arrived(0).await? == events);
     time_status(&rig, &mut figures, "all delivered and retained", 0, runs).await?;

@@ -1,55 +1,48 @@
-//! A backlog to JetStream, timed from the start of the process to the last message in the stream.
+//! A backlog, timed from the start of the process until its last event is stored.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use sqlx::{Connection, PgConnection};
 
+use crate::arena::{Arena, Work};
+use crate::backlog::Ids;
+use crate::contender::Contender;
 use crate::figures::Figures;
-use crate::rig::{self, Rig, SUBJECT};
-use crate::textbook;
 
-pub(super) async fn run(events: usize, runs: u32) -> Result<Figures> {
-    let mut figures = Figures::default();
-    let rate = |started: Instant| events as f64 / started.elapsed().as_secs_f64();
-    for _ in 0..runs {
-        let rig = Rig::start().await?;
-        rig.stage(events).await?;
-        let (started, mut relay) = (Instant::now(), rig.run()?);
-        rig.arrived(events).await?;
-        let ours = rate(started);
-        figures.add("Counterfoil, events/s", ours);
-        figures.add("Counterfoil, peak MB", rig::peak_memory(&relay)?);
-        figures.add(
-            "Counterfoil, processor µs an event",
-            rig::processor_time(&relay)?.as_secs_f64() * 1e6 / events as f64,
-        );
-        relay.terminate().await?;
-        ensure!(
-            rig.arrived(0).await? == events
-                && rig.status().await?["destinations"][0]["pending"] == 0
-        );
-        drop(rig);
+/// Half a gigabyte: twice the memory that the relay may take.
+pub(super) const LARGE_EVENTS: usize = 64;
 
-        let rig = Rig::start().await?;
-        textbook::fill(&rig, events).await?;
-        let started = Instant::now();
-        textbook::drain(&rig).await?;
-        let theirs = rate(started);
-        ensure!(rig.arrived(0).await? == events);
-        figures.add("textbook relay, events/s", theirs);
-        figures.add("Counterfoil / textbook", ours / theirs);
-        drop(rig);
+pub(super) async fn run(arena: &mut Arena, who: Contender, work: Work) -> Result<Figures> {
+    // Its rate is steady, and the whole backlog would take it minutes.
+    let events = if who == Contender::RowByRow { work.events.div_ceil(40) } else { work.events };
+    arena.turn(who, Work { events, ..work }).await?.drain().await
+}
 
-        let rig = Rig::start().await?;
-        rig.configure(&format!(
-            "[trail.inputs.all]\nurl = '{}'\nsubject = '{SUBJECT}'",
-            rig.nats.url()
-        ))?;
-        rig.stage(events).await?;
-        let started = Instant::now();
-        rig.counterfoil(&["run", "--until-idle"]).await?;
-        figures.add("on through JetStream into the trail, events/s", rate(started));
-        ensure!(rig.status().await?["trail"]["size"] == events);
+/// Events of the largest size that can be staged.
+pub(super) async fn large(arena: &mut Arena, who: Contender, work: Work) -> Result<Figures> {
+    run(arena, who, Work { events: work.events.min(LARGE_EVENTS), bytes: 8 << 20, ..work }).await
+}
+
+/// One process is the relay and the trail, and one server holds both their tables.
+pub(super) async fn to_trail(arena: &mut Arena, who: Contender, work: Work) -> Result<Figures> {
+    let mut turn = arena.turn(who, work).await?;
+    let rig = turn.rig;
+    rig.configure(&(who.settings().to_owned() + &rig.trail_input()))?;
+    let mut connection = PgConnection::connect(&rig.url).await?;
+    let (before, started) = (turn.usage()?, Instant::now());
+    turn.start()?;
+    let (mut stored, mut progressed) = (0, started);
+    while stored < work.events as i64 {
+        turn.check_alive(progressed)?;
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        let size = sqlx::query_scalar("SELECT coalesce(max(index) + 1, 0) FROM counterfoil.trail");
+        let size: i64 = size.persistent(false).fetch_one(&mut connection).await?;
+        if size > stored {
+            (stored, progressed) = (size, Instant::now());
+        }
     }
+    let figures = turn.figures(work.events, started.elapsed(), turn.used_since(before)?)?;
+    turn.check_ids(Ids::in_table(rig, "counterfoil.trail").await?)?;
     Ok(figures)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::figures::Figures;
-use crate::rig::{Rig, SUBJECT};
+use crate::rig::Rig;
 
 pub(super) async fn run(events: usize, runs: u32) -> Result<Figures> {
     let mut figures = Figures::default();
@@ -17,10 +17,7 @@ pub(super) async fn run(events: usize, runs: u32) -> Result<Figures> {
         rig.nats.wipe()?;
         rig.nats.start_again().await?;
 
-        rig.configure(&format!(
-            "confirm = 'trail:'\n[trail.inputs.all]\nurl = '{}'\nsubject = '{SUBJECT}'",
-            rig.nats.url()
-        ))?;
+        rig.configure(&format!("confirm = 'trail:'\n{}", rig.trail_input()))?;
         let (started, _relay) = (Instant::now(), rig.run()?);
         while rig.status().await?["trail"]["size"] != lost {
             ensure!(started.elapsed() < Duration::from_secs(600), "the trail was never whole");

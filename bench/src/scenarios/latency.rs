@@ -1,78 +1,137 @@
-//! From just before the commit to a subscriber, with default settings.
+//! From just before the commit to a subscriber, at 200 events a second.
 
-use std::time::{Duration, Instant};
+use std::process::Stdio;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
-use counterfoil::Event;
+use anyhow::{Context, Result, ensure};
+use async_nats::Subscriber;
 use futures_util::StreamExt;
-use sqlx::{Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout, Command};
+use tokio::time::{interval, timeout};
 
-use crate::figures::Figures;
-use crate::rig::{self, Rig, SUBJECT};
+use crate::arena::{Arena, Work};
+use crate::backlog::{BYTES, ENTITIES, Table, order};
+use crate::contender::{self, Contender};
+use crate::figures::{Figures, LOAD, MEDIAN, TAIL, milliseconds};
+use crate::rig::{PATIENCE, Rig, SUBJECT};
+use crate::turn::Turn;
 
-const IDLE: Duration = Duration::from_secs(10);
+pub(super) const EVENTS: usize = 800;
+const GAP: Duration = Duration::from_millis(5);
 
-pub(super) async fn run(events: usize, runs: u32) -> Result<Figures> {
-    let (rig, mut figures) = (Rig::start().await?, Figures::default());
-    let relay = rig.run()?;
-    let mut app = PgConnection::connect(&rig.url).await?;
-    let mut subscriber = rig.client().await?.subscribe(SUBJECT).await?;
-    let start = Instant::now();
-    let mut commit = async |number: usize| {
-        let mut tx = app.begin().await?;
-        let event = Event::new("order.paid")
-            .entity(format!("order/{number}"))
-            .data(format!("\"{:254}\"", ""));
-        counterfoil::stage(&mut tx, &event).await?;
-        let at = start.elapsed();
-        tx.commit().await?;
-        anyhow::Ok(at)
-    };
-    let mut receive = async || {
-        let message = tokio::time::timeout(Duration::from_secs(30), subscriber.next()).await?;
-        message.map(|_| start.elapsed()).context("the subscription ended")
-    };
-    commit(0).await?;
-    receive().await?;
+pub(super) async fn run(arena: &mut Arena, who: Contender, events: usize) -> Result<Figures> {
+    let mut turn = arena.turn(who, Work::of(0)).await?;
+    turn.start()?;
+    measure(&turn, events).await
+}
 
-    for _ in 0..runs {
-        let write = async {
-            let (mut ticks, mut times) =
-                (tokio::time::interval(Duration::from_millis(5)), Vec::new());
-            for number in 0..events {
-                ticks.tick().await;
-                times.push(commit(number).await?);
-            }
-            anyhow::Ok(times)
-        };
-        let read = async {
-            let mut times = Vec::new();
-            for _ in 0..events {
-                times.push(receive().await?);
-            }
-            anyhow::Ok(times)
-        };
-        let (committed, received) = tokio::try_join!(write, read)?;
-        // The first tenth wakes the relay from its idle poll, which is measured below.
-        let mut waits: Vec<_> = received
-            .iter()
-            .zip(&committed)
-            .skip(events / 10)
-            .map(|(&end, &start)| end - start)
-            .collect();
-        waits.sort();
-        figures.add_time("at 200/s, median", waits[waits.len() / 2]);
-        figures.add_time("at 200/s, 99th percentile", waits[waits.len() * 99 / 100]);
+/// Measures a contender that runs, and has no backlog.
+pub(super) async fn measure(turn: &Turn<'_>, events: usize) -> Result<Figures> {
+    let mut writer = Writer::connect(turn.rig, turn.contender.table()).await?;
+    let mut reader = Reader::subscribe(turn.rig).await?;
+    // One event waits out the start, and a few more end the idle poll, which is measured apart.
+    stream(&mut writer, &mut reader, 1).await?;
+    stream(&mut writer, &mut reader, 40).await?;
 
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        let before = rig::processor_time(&relay)?;
-        tokio::time::sleep(IDLE).await;
-        figures.add(
-            "idle relay, % of a core",
-            (rig::processor_time(&relay)? - before).div_duration_f64(IDLE) * 100.0,
-        );
-        let committed = commit(0).await?;
-        figures.add_time("first event after being idle", receive().await? - committed);
-    }
+    let (before, started) = (turn.usage()?, Instant::now());
+    let mut waits = stream(&mut writer, &mut reader, events).await?;
+    let (time, [relay, database, _]) = (started.elapsed(), turn.used_since(before)?);
+    waits.sort();
+    let mut figures = Figures::default();
+    figures.add(MEDIAN, milliseconds(waits[events / 2]));
+    figures.add(TAIL, milliseconds(waits[events * 99 / 100]));
+    figures.add(LOAD, (relay + database).div_duration_f64(time) * 100.0);
     Ok(figures)
+}
+
+/// Commits events at the steady rate, and returns how long each took to arrive.
+async fn stream(writer: &mut Writer, reader: &mut Reader, events: usize) -> Result<Vec<Duration>> {
+    let write = async {
+        let (mut ticks, mut times) = (interval(GAP), Vec::new());
+        for n in 0..events {
+            ticks.tick().await;
+            times.push(writer.commit(n).await?);
+        }
+        anyhow::Ok(times)
+    };
+    let read = async {
+        let mut arrivals = Vec::new();
+        for _ in 0..events {
+            arrivals.push(reader.next().await?);
+        }
+        anyhow::Ok(arrivals)
+    };
+    let (commits, mut arrivals) = tokio::try_join!(write, read)?;
+    arrivals.sort();
+    ensure!(arrivals.iter().map(|(n, _)| *n).eq(0..events), "other events arrived than were sent");
+    Ok(arrivals.iter().map(|&(n, at)| at.saturating_sub(commits[n])).collect())
+}
+
+pub(super) enum Writer {
+    Sql(PgConnection, String),
+    /// obix's relay is woken by obix's writers, so its library has to write.
+    Obix(Child, Lines<BufReader<ChildStdout>>),
+}
+
+impl Writer {
+    pub(super) async fn connect(rig: &Rig, table: Table) -> Result<Writer> {
+        if table != Table::Obix {
+            let insert = table.insert("SELECT $1::bigint", BYTES);
+            return Ok(Writer::Sql(PgConnection::connect(&rig.url).await?, insert));
+        }
+        let mut command = Command::from(contender::obix("write", rig)?);
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+        let times = BufReader::new(child.stdout.take().context("no pipe")?).lines();
+        Ok(Writer::Obix(child, times))
+    }
+
+    /// Commits the event `n`, and returns the Unix time at which the commit began.
+    pub(super) async fn commit(&mut self, n: usize) -> Result<Duration> {
+        match self {
+            Writer::Sql(connection, insert) => {
+                let mut tx = connection.begin().await?;
+                sqlx::query(AssertSqlSafe(&**insert)).bind(n as i64).execute(&mut *tx).await?;
+                let began = UNIX_EPOCH.elapsed()?;
+                tx.commit().await?;
+                Ok(began)
+            }
+            Writer::Obix(child, times) => {
+                let (entity, data) = (n % ENTITIES, order(n));
+                let line =
+                    format!(r#"{{"type":"order.paid","entity":"order/{entity}","data":{data}}}"#);
+                child
+                    .stdin
+                    .as_mut()
+                    .context("no pipe")?
+                    .write_all((line + "\n").as_bytes())
+                    .await?;
+                let began = timeout(PATIENCE, times.next_line()).await??;
+                Ok(Duration::from_micros(began.context("obix's writer has ended")?.parse()?))
+            }
+        }
+    }
+}
+
+pub(super) struct Reader(Subscriber);
+
+impl Reader {
+    pub(super) async fn subscribe(rig: &Rig) -> Result<Reader> {
+        let client = async_nats::connect(rig.nats.url()).await?;
+        let subscriber = client.subscribe(SUBJECT).await?;
+        // An answer shows that the server has taken the subscription.
+        client.request("$JS.API.INFO", "".into()).await?;
+        Ok(Reader(subscriber))
+    }
+
+    /// The next event's number, and the Unix time of its arrival.
+    pub(super) async fn next(&mut self) -> Result<(usize, Duration)> {
+        let message = timeout(PATIENCE, self.0.next()).await.context("an event did not arrive")?;
+        let arrived = UNIX_EPOCH.elapsed()?;
+        let data: serde_json::Value =
+            serde_json::from_slice(&message.context("NATS is gone")?.payload)?;
+        Ok((data["order"].as_str().context("an event has no number")?.parse()?, arrived))
+    }
 }

@@ -7,7 +7,8 @@ use sqlx::{Connection, Executor, PgConnection};
 
 use super::watching::create;
 use crate::figures::Figures;
-use crate::rig::{self, Rig};
+use crate::rig::Rig;
+use crate::usage::peak_memory;
 
 pub(super) async fn run(rows: usize) -> Result<Figures> {
     let (rig, mut figures) = (Rig::start().await?, Figures::default());
@@ -26,7 +27,7 @@ pub(super) async fn run(rows: usize) -> Result<Figures> {
     }
     figures.add_time("to the receipt, while delivering the changes", started.elapsed());
     ensure!(rig.arrived(rows).await? == rows);
-    figures.add("the relay's peak MB", rig::peak_memory(&relay)?);
+    figures.add("the relay's peak MB", peak_memory(&relay)?);
     relay.terminate().await?;
 
     let counts =

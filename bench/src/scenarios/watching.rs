@@ -3,8 +3,9 @@
 use anyhow::{Result, ensure};
 
 use super::writers::pgbench;
+use crate::backlog::ENTITIES;
 use crate::figures::Figures;
-use crate::rig::{ENTITIES, Rig};
+use crate::rig::Rig;
 
 const PLAIN_TRIGGER: &str = "
     CREATE TABLE audit_log (id bigserial PRIMARY KEY, at timestamptz NOT NULL DEFAULT now(), table_name text NOT NULL,
@@ -45,8 +46,10 @@ pub(super) async fn run(runs: u32) -> Result<Figures> {
     for _ in 0..runs {
         for (case, plain, watched) in &cases {
             for clients in [1, 16] {
-                let (plain, ours) =
-                    (pgbench(&rig, plain, clients).await?, pgbench(&rig, watched, clients).await?);
+                let (plain, ours) = (
+                    pgbench(&rig, plain, clients, 3).await?,
+                    pgbench(&rig, watched, clients, 3).await?,
+                );
                 figures.add(format!("{clients} clients, {case}, watched, commits/s"), ours);
                 figures.add(
                     format!("{clients} clients, {case}, watched / plain trigger"),

@@ -146,6 +146,11 @@ impl<K: Kind> Broker<K> {
         self.port
     }
 
+    /// The process id, while it runs.
+    pub fn id(&self) -> Option<u32> {
+        self.process.id()
+    }
+
     /// The directory that holds the server's data.
     pub fn store(&self) -> PathBuf {
         self.scratch.path().join(STORE)

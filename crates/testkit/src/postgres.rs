@@ -151,6 +151,11 @@ impl Postgres {
         self.port
     }
 
+    /// The process id, while it runs.
+    pub fn id(&self) -> Option<u32> {
+        self.process.id()
+    }
+
     /// The directory that holds `psql`, `pgbench` and the rest.
     pub fn bin(&self) -> &Path {
         &self.bin
