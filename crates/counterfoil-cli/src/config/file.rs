@@ -32,6 +32,7 @@ pub(crate) struct Destination {
     subject: Option<String>,
     #[serde(default)]
     format: Format,
+    pack: Option<usize>,
     #[serde(default)]
     tls: Tls,
     credentials: Option<PathBuf>,
@@ -186,6 +187,7 @@ impl Destination {
         let mut endpoint =
             endpoint(&self.url, &self.subject, &self.tls, &self.credentials, &self.options);
         endpoint.format = self.format;
+        endpoint.pack = self.pack;
         endpoint.secrets = match &self.secret {
             Some(Secrets::One(secret)) => vec![secret.clone()],
             Some(Secrets::Many(secrets)) => secrets.clone(),

@@ -96,6 +96,9 @@ async fn a_wrong_config_is_named_and_changes_nothing() {
         (plus("max_attempts = -1"), &["line 5", "`max_attempts`", "whole number"]),
         (plus("max_attempts = 0"), &["[destinations.audit]", "`max_attempts`"]),
         (plus("batch_size = 0"), &["[destinations.audit]", "`batch_size`"]),
+        (plus("pack = 100"), &["[destinations.audit]", "takes no `pack`"]),
+        (to("file:out.jsonl") + "pack = 100", &["[destinations.audit]", "takes no `pack`"]),
+        (to("nats://127.0.0.1:1") + "pack = 0", &["[destinations.audit]", "`pack`", "1 to 10000"]),
         (plus("subject = 'x'"), &["[destinations.audit]", "`subject`"]),
         (plus("subject = '${NOT_SET_HERE}'"), &["line 5", "NOT_SET_HERE"]),
         (plus("subject = '${file:absent}'"), &["line 5", "absent"]),
@@ -142,7 +145,7 @@ async fn each_kind_of_destination_works_and_prints_no_secret() {
         file = {{ url = "file:out.jsonl", topics = ["audit"] }}
         hook = {{ url = "{}?key=${{SECRET}}", topics = ["audit"], secret = "whsec_${{SECRET}}", options.token = "${{SECRET}}" }}
         nats = {{ url = "{nats_url}", topics = ["audit"], subject = "events.{{type}}" }}
-        redis = {{ url = "{redis_url}", topics = ["audit"], subject = "events" }}
+        redis = {{ url = "{redis_url}", topics = ["audit"], subject = "events", pack = 100 }}
         trail = {{ url = "trail:", topics = ["audit"] }}
         [trail.inputs]
         nats = {{ url = "{nats_url}", subject = "events.>" }}

@@ -142,7 +142,7 @@ impl Message {
 }
 
 /// How deeply valid JSON nests.
-fn depth(json: &str) -> usize {
+pub(crate) fn depth(json: &str) -> usize {
     let (mut open, mut deepest, mut quoted) = (0, 0, false);
     let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {

@@ -142,6 +142,7 @@ impl Recorder {
                 Outcome::Reject { .. } => &mut counts.rejected,
                 Outcome::Unavailable { .. } => &mut counts.unavailable,
                 Outcome::Defer { .. } => &mut counts.deferred,
+                Outcome::Suspect | Outcome::Skipped => continue,
             } += 1;
             if matches!(outcome, Outcome::Delivered) && ticket.resend == 0 {
                 let took_us = now_us.saturating_sub(ticket.since_us).max(0);

@@ -89,7 +89,7 @@ impl Shift {
             scheduler: Scheduler::new(
                 ledger.settings.clone(),
                 ledger.capacity,
-                Limits::default(),
+                Limits::of(ledger.capacity),
                 has_parked,
             ),
             ledger,

@@ -19,7 +19,8 @@ use crate::doctor::Finding;
 /// - **Duplicates** happen: after a crash or a lost acknowledgement an event comes
 ///   again, with the same [`Delivery::key`].
 /// - **Order** is the relay's job. The batches in flight never hold two events that
-///   must stay in order, so send their events in any order and all at once.
+///   must stay in order, so send their events in any order and all at once. Only
+///   [`Capacity::atomic`] changes that.
 /// - **Connect lazily.** Making a destination must succeed while its broker is down.
 ///
 /// The relay drops a `send` that outlasts the destination's timeout, and treats a
@@ -68,8 +69,9 @@ pub struct Capacity {
     pub batch_size: usize,
     /// The most batches in flight.
     pub batches: usize,
-    /// The destination stores a batch in order and all or nothing, so one batch
-    /// may hold a run of an entity's events.
+    /// One batch may hold a run of an entity's events, next to each other and in order.
+    /// The destination accepts none of a run without all that come before it, as when
+    /// it stores them all or nothing.
     pub atomic: bool,
 }
 
@@ -107,8 +109,12 @@ impl Delivery {
         hash.update(self.message.digest());
         hash.update(&*self.destination);
         hash.update(self.resend.to_be_bytes());
-        BASE64_URL_SAFE_NO_PAD.encode(&hash.finalize()[..18])
+        key_of(hash)
     }
+}
+
+pub(super) fn key_of(hash: Sha256) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(&hash.finalize()[..18])
 }
 
 /// A destination's answer for one event.
@@ -144,6 +150,11 @@ pub enum Outcome {
         /// How long until the next probe, in place of a delay that doubles up to two seconds.
         delay: Option<Duration>,
     },
+    /// This event was refused together with others, and any of them may be the cause. It costs
+    /// no attempt: the relay sends them again in smaller batches, down to one.
+    Suspect,
+    /// This event was not sent, and goes into a later batch at no cost. The first of a batch cannot be skipped.
+    Skipped,
 }
 
 impl Outcome {

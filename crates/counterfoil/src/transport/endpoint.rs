@@ -25,6 +25,8 @@ pub struct Endpoint {
     pub subject: Option<String>,
     /// The message format that a destination writes.
     pub format: Format,
+    /// The most events that a destination puts in one message, up to 10,000.
+    pub pack: Option<usize>,
     /// Certificates, where the system's roots are not enough.
     pub tls: Tls,
     /// A file of credentials in the broker's own format.
@@ -46,6 +48,13 @@ impl Endpoint {
         Endpoint { subject: Some(subject.into()), ..self }
     }
 
+    /// Puts up to this many events in one message, in the CloudEvents JSON batch format.
+    ///
+    /// NATS, Redis, Kafka and webhook destinations take it. Inputs read packs without it.
+    pub fn pack(self, events: usize) -> Endpoint {
+        Endpoint { pack: Some(events), ..self }
+    }
+
     /// Sets one of the transport's own options.
     pub fn option(mut self, name: impl Into<String>, value: impl Into<String>) -> Endpoint {
         self.options.insert(name.into(), value.into().into());
@@ -53,12 +62,13 @@ impl Endpoint {
     }
 
     /// Refuses every setting that is in use and not among those that a transport
-    /// `takes`: `subject`, `format`, `tls`, `credentials`, `secret`, and its options as `options.NAME`.
+    /// `takes`: `subject`, `format`, `pack`, `tls`, `credentials`, `secret`, and its options as `options.NAME`.
     /// `options.*` takes any option.
     pub fn allow_only(&self, transport: &str, takes: &[&str]) -> Result<()> {
         let settings = [
             ("subject", self.subject.is_some()),
             ("format", self.format != Format::default()),
+            ("pack", self.pack.is_some()),
             ("tls", self.tls != Tls::default()),
             ("credentials", self.credentials.is_some()),
             ("secret", !self.secrets.is_empty()),

@@ -12,7 +12,7 @@ use crate::{Message, Result};
 /// waits briefly and calls again: the input reconnects by itself. Every call
 /// must end within a bounded time, and any call may be cancelled.
 pub trait Input: Send + 'static {
-    /// The next batch, in the broker's order and bounded in bytes.
+    /// The next batch, in the broker's order and bounded in bytes and events. It holds all of a pack or none.
     ///
     /// It returns as soon as there is anything, or with nothing after at most about a second.
     fn receive(&mut self) -> impl Future<Output = Result<Vec<Received>>> + Send;
@@ -37,7 +37,7 @@ pub trait Input: Send + 'static {
     }
 }
 
-/// One message from a broker: an event, or something that is not one.
+/// An event from a broker, or something that is not one. A pack gives one for each member.
 pub type Received = std::result::Result<Message, Unreadable>;
 
 /// A message that is not an event, or that the broker has lost. It is kept for an operator.
@@ -52,6 +52,11 @@ pub struct Unreadable {
 }
 
 impl Unreadable {
+    pub(super) fn new(reason: String, headers: &[(&str, &str)], body: Bytes) -> Unreadable {
+        let headers = headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        Unreadable { reason, headers, body }
+    }
+
     /// Sets aside an event that no database can store. The body is its JSON form.
     pub(crate) fn unless_storable(message: Message) -> Received {
         let Err(reason) = message.check_storable() else { return Ok(message) };

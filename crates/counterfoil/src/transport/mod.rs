@@ -17,6 +17,7 @@ mod input;
 mod kafka;
 #[cfg(feature = "nats")]
 mod nats;
+pub(crate) mod pack;
 #[cfg(feature = "redis")]
 mod redis;
 mod subject;

@@ -25,6 +25,15 @@ impl Subject {
         self.with(&message.r#type, &message.topic)
     }
 
+    /// Gives what an event's subject is made from, without making it.
+    #[cfg(any(feature = "kafka", feature = "nats", feature = "redis"))]
+    pub(super) fn parts(&self) -> impl Fn(&Message) -> [&str; 2] + Copy + use<> {
+        let [by_type, by_topic] = ["{type}", "{topic}"].map(|name| self.0.contains(name));
+        move |message| {
+            [if by_type { &message.r#type } else { "" }, if by_topic { &message.topic } else { "" }]
+        }
+    }
+
     /// The subject with the given text in each place.
     pub fn with(&self, r#type: &str, topic: &str) -> Cow<'_, str> {
         if !self.0.contains('{') {

@@ -33,7 +33,10 @@ pub struct Binding {
     pub reserved: &'static [&'static str],
 }
 
-const ATTRIBUTES: [&str; 13] = [
+/// A value for each of [`ATTRIBUTES`].
+pub(super) type Attributes = [Option<String>; ATTRIBUTES.len()];
+
+pub(super) const ATTRIBUTES: [&str; 13] = [
     "specversion",
     "id",
     "source",
@@ -81,78 +84,30 @@ impl Binding {
         headers
     }
 
-    /// Reads a message back. What is not a CloudEvent is returned whole, with the reason.
+    /// Reads a message in binary mode. What is not a CloudEvent is returned whole, with the reason.
     pub fn decode(&self, headers: &[(&str, &str)], body: Bytes) -> Received {
-        self.read(headers, &body).map_err(|reason| Unreadable {
-            reason,
-            headers: headers.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
-            body,
-        })
+        self.read(headers, &body).map_err(|reason| Unreadable::new(reason, headers, body))
     }
 
     fn read(&self, headers: &[(&str, &str)], body: &Bytes) -> Result<Message, String> {
-        let mut attributes: [Option<String>; ATTRIBUTES.len()] = Default::default();
+        let mut attributes = Attributes::default();
         let mut event = Event::default();
         for &(name, value) in headers {
             let value = if self.escapes { unescape(value) } else { value.to_owned() };
             if let Some(index) = self.attribute(name) {
-                attributes[index] = Some(value).filter(|value| !value.is_empty());
+                attributes[index] = Some(value);
             } else if name.eq_ignore_ascii_case(self.content_type) {
                 event.content_type = Some(value);
             } else if !self.is_reserved(name) {
                 event.headers.insert(unescape(name), value);
             }
         }
-        let [
-            version,
-            id,
-            source,
-            r#type,
-            entity,
-            time,
-            topic,
-            position,
-            actor,
-            tenant,
-            correlation_id,
-            traceparent,
-            via,
-        ] = attributes;
-        let required = |value: Option<String>, name: &str| {
-            value.ok_or_else(|| format!("not a CloudEvent: it has no {}{name}", self.prefix))
-        };
-        let (id, source) = (required(id, "id")?, required(source, "source")?);
-        let topic = topic.unwrap_or_else(|| DEFAULT_TOPIC.to_owned());
-        if version.is_some_and(|version| !version.starts_with("1.")) {
-            return Err("its specversion is not 1.0".into());
-        }
-        let position = position.map(|text| match text.parse::<i64>() {
-            Ok(position @ 1..) => Ok(position.unsigned_abs()),
-            _ => Err("its position is not a number from 1 up"),
-        });
-        let occurred_at = time.map(|text| match text.parse() {
-            Ok(time) if text.starts_with(|c: char| c.is_ascii_digit()) => Ok(time),
-            _ => Err("its time is not in RFC 3339 form"),
-        });
-        let message = Message {
-            source,
-            id,
-            topic,
-            position: position.transpose()?,
-            r#type: required(r#type, "type")?,
-            entity,
-            actor,
-            tenant,
-            correlation_id,
-            traceparent,
-            via,
-            occurred_at: occurred_at.transpose()?,
-            headers: event.headers,
-            data: (event.content_type.is_some() || !body.is_empty()).then(|| body.clone()),
-            content_type: event.content_type,
-        };
-        message.check_storable()?;
-        Ok(message)
+        assemble(attributes, event, body.clone(), self.prefix)
+    }
+
+    pub(super) fn has_attribute(&self, headers: &[(&str, &str)], wanted: &str) -> bool {
+        let mut names = headers.iter().filter_map(|(name, _)| without_prefix(name, self.prefix));
+        names.any(|name| name.eq_ignore_ascii_case(wanted))
     }
 
     fn attribute(&self, name: &str) -> Option<usize> {
@@ -185,6 +140,65 @@ impl Binding {
         let padded = value.starts_with(' ') || value.ends_with(' ');
         self.escape(value, if padded { ATTRIBUTE } else { HEADER_VALUE })
     }
+}
+
+/// Makes a message in any mode. `event` has its own headers and its content type.
+pub(super) fn assemble(
+    attributes: Attributes,
+    event: Event,
+    body: Bytes,
+    prefix: &str,
+) -> Result<Message, String> {
+    let [
+        version,
+        id,
+        source,
+        r#type,
+        entity,
+        time,
+        topic,
+        position,
+        actor,
+        tenant,
+        correlation_id,
+        traceparent,
+        via,
+    ] = attributes.map(|value| value.filter(|value| !value.is_empty()));
+    let required = |value: Option<String>, name: &str| {
+        value.ok_or_else(|| format!("not a CloudEvent: it has no {prefix}{name}"))
+    };
+    let (id, source) = (required(id, "id")?, required(source, "source")?);
+    let topic = topic.unwrap_or_else(|| DEFAULT_TOPIC.to_owned());
+    if version.is_some_and(|version| !version.starts_with("1.")) {
+        return Err("its specversion is not 1.0".into());
+    }
+    let position = position.map(|text| match text.parse::<i64>() {
+        Ok(position @ 1..) => Ok(position.unsigned_abs()),
+        _ => Err("its position is not a number from 1 up"),
+    });
+    let occurred_at = time.map(|text| match text.parse() {
+        Ok(time) if text.starts_with(|c: char| c.is_ascii_digit()) => Ok(time),
+        _ => Err("its time is not in RFC 3339 form"),
+    });
+    let message = Message {
+        source,
+        id,
+        topic,
+        position: position.transpose()?,
+        r#type: required(r#type, "type")?,
+        entity,
+        actor,
+        tenant,
+        correlation_id,
+        traceparent,
+        via,
+        occurred_at: occurred_at.transpose()?,
+        headers: event.headers,
+        data: (event.content_type.is_some() || !body.is_empty()).then_some(body),
+        content_type: event.content_type,
+    };
+    message.check_storable()?;
+    Ok(message)
 }
 
 fn without_prefix<'a>(name: &'a str, prefix: &str) -> Option<&'a str> {

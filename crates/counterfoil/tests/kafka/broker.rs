@@ -23,7 +23,7 @@ use tokio::sync::OnceCell;
 use crate::suite::SECRET;
 
 /// One for each test of the conformance suite, and some to spare.
-const PROXIES: usize = 20;
+const PROXIES: usize = 38;
 const GUEST_PASSWORD: &str = "p@ss/word";
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 

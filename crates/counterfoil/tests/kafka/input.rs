@@ -105,10 +105,11 @@ async fn added_partitions_are_read() {
     let (destination, mut input) = ends(kafka, "growing");
     deliver(&destination, [event(1)]).await;
     drain(&mut input).await;
-    let (admin, more) = (admin(kafka), NewPartitions::new("growing", 2));
-    admin.create_partitions([&more], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+    let more = NewPartitions::new("growing", 2);
+    admin(kafka).create_partitions([&more], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+    // A client that looks too early remembers the one partition for minutes.
     eventually("the partition", async || {
-        admin.inner().fetch_watermarks("growing", 1, PATIENCE).is_ok()
+        admin(kafka).inner().fetch_watermarks("growing", 1, PATIENCE).is_ok()
     })
     .await;
     produce(&config(kafka).create().unwrap(), "growing", 1, b"2").await;

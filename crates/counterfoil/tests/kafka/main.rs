@@ -9,6 +9,9 @@ mod faults;
 #[path = "../transports/findings.rs"]
 mod findings;
 mod input;
+mod packs;
+#[path = "../transports/relayed.rs"]
+mod relayed;
 mod security;
 mod settings;
 #[path = "../transports/suite.rs"]

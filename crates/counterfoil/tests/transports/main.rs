@@ -8,6 +8,8 @@ mod findings;
 mod nats;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(any(feature = "nats", feature = "webhook"))]
+mod relayed;
 mod suite;
 #[cfg(feature = "webhook")]
 mod webhook;

@@ -16,67 +16,67 @@ use crate::suite::{self, Fixture, Network, Readable, SECRET, delivery, next};
 const STREAM: &str = "counterfoil.audit";
 
 /// Redis behind a proxy, with a user that has only the documented permissions.
-struct Streams {
+struct Streams<const PACK: usize = 1> {
     redis: Redis,
     proxy: Proxy,
 }
 
-impl Streams {
+impl<const PACK: usize> Streams<PACK> {
     fn url(&self, password: &str) -> String {
         format!("redis://app:{password}@127.0.0.1:{}", self.proxy.port())
     }
 }
 
-impl Fixture for Streams {
+impl<const PACK: usize> Fixture for Streams<PACK> {
     type Destination = RedisDestination;
 
     const TOO_BIG: Option<usize> = None;
 
-    async fn start() -> Streams {
+    async fn start() -> Self {
         let user = format!("user app on >{SECRET} ~{STREAM} +@stream +eval +exists +select");
         let redis = Redis::start_with(&user).await.unwrap();
         Streams { proxy: Proxy::start(redis.port()).await.unwrap(), redis }
     }
 
     fn destination(&self) -> RedisDestination {
-        destination(&self.url(SECRET))
+        self.stranger(SECRET)
     }
 
     async fn arrived(&mut self) -> Vec<Message> {
         let group = uuid::Uuid::now_v7().to_string();
         let mut input = RedisInput::new(&Endpoint::new(self.redis.url()), &group).unwrap();
-        let mut messages = Vec::new();
-        while !input.is_drained().await.unwrap() {
-            messages.extend(next(&mut input).await.into_iter().map(Result::unwrap));
-            input.acknowledge().await.unwrap();
-        }
-        messages
+        suite::read_all(&mut input).await
     }
 }
 
-impl Network for Streams {
+impl<const PACK: usize> Network for Streams<PACK> {
     fn proxy(&self) -> &Proxy {
         &self.proxy
     }
 
     fn stranger(&self, password: &str) -> RedisDestination {
-        destination(&self.url(password))
+        RedisDestination::new(&Endpoint::new(self.url(password)).pack(PACK)).unwrap()
     }
 }
 
-impl Readable for Streams {
+impl<const PACK: usize> Readable for Streams<PACK> {
     type Input = RedisInput;
 
     fn input(&self) -> RedisInput {
         input(&self.url(SECRET))
     }
 
-    async fn publish_foreign(&mut self, body: &'static [u8]) {
-        ask::<Value>(&self.redis, ("XADD", STREAM, "*", "data", body)).await;
+    async fn publish_foreign(&mut self, content_type: Option<&str>, body: &[u8]) {
+        let header = content_type.map(|value| ("content-type", value));
+        ask::<Value>(&self.redis, ("XADD", STREAM, "*", header, "data", body)).await;
     }
 }
 
 suite::conformance!(Streams: destination, network, input);
+
+mod packed {
+    crate::suite::conformance!(super::Streams<{ crate::suite::PACK }>: destination, network, input);
+}
 
 async fn ask<T: FromRedisValue>(redis: &Redis, command: impl ToRedisArgs) -> T {
     let client = redis::Client::open(redis.url()).unwrap();

@@ -17,6 +17,9 @@ use tokio::time::timeout;
 /// The password or token of every fixture that signs in. It must show up nowhere.
 pub(crate) const SECRET: &str = "c2VjcmV0LXRoYXQtbXVzdC1ub3Qtc2hvdw00";
 
+/// The `pack` of a fixture that packs. Each of those runs the suite a second time.
+pub(crate) const PACK: usize = 250;
+
 /// Stands in for the relay's timeout.
 const SEND_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -50,8 +53,8 @@ pub(crate) trait Readable: Network {
     /// Another reader of the one durable subscription, which starts at the first message.
     fn input(&self) -> Self::Input;
 
-    /// Publishes a message that has this body and is no CloudEvent.
-    async fn publish_foreign(&mut self, body: &'static [u8]);
+    /// Publishes a message that has this body, and no header but any `content-type`.
+    async fn publish_foreign(&mut self, content_type: Option<&str>, body: &[u8]);
 }
 
 /// Declares the tests of each named part for a fixture.
@@ -86,6 +89,8 @@ macro_rules! conformance {
             a_rewind_keeps_order
             two_readers_acknowledge_only_their_own
             a_foreign_message_is_kept_and_blocks_nothing
+            a_bad_member_or_an_empty_pack_blocks_nothing
+            packs_are_read_whole_and_a_few_at_a_time
             drained_means_acknowledged
             a_cancelled_receive_loses_nothing
             an_input_outlasts_a_cut_and_a_silence
@@ -121,16 +126,22 @@ pub(crate) fn number(message: &Message) -> usize {
 /// Sends as the relay does, until all is delivered. Only an outage may get in the way.
 pub(crate) async fn deliver(destination: &impl Destination, deliveries: &[Delivery]) {
     for batch in deliveries.chunks(destination.capacity().batch_size) {
+        let mut batch = batch.to_vec();
         eventually("a batch is delivered", async || {
-            let Ok(outcomes) = timeout(5 * SEND_TIMEOUT, destination.send(batch)).await else {
+            let Ok(outcomes) = timeout(5 * SEND_TIMEOUT, destination.send(&batch)).await else {
                 return false;
             };
             assert_eq!(outcomes.len(), batch.len());
             let failed = |outcome: &&Outcome| {
-                !matches!(outcome, Outcome::Delivered | Outcome::Unavailable { .. })
+                !matches!(
+                    outcome,
+                    Outcome::Delivered | Outcome::Unavailable { .. } | Outcome::Skipped
+                )
             };
             assert_eq!(outcomes.iter().find(failed), None);
-            outcomes.iter().all(|outcome| *outcome == Outcome::Delivered)
+            let mut outcomes = outcomes.into_iter();
+            batch.retain(|_| outcomes.next() != Some(Outcome::Delivered));
+            batch.is_empty()
         })
         .await;
     }
@@ -159,6 +170,16 @@ pub(crate) async fn read(input: &mut impl Input, count: usize) -> Vec<Message> {
     while messages.len() < count {
         let batch = next(input).await.into_iter().map(Result::unwrap);
         messages.extend(batch.filter(|message| seen.insert(message.id.clone())));
+        input.acknowledge().await.unwrap();
+    }
+    messages
+}
+
+/// Reads and acknowledges until nothing is left.
+pub(crate) async fn read_all(input: &mut impl Input) -> Vec<Message> {
+    let mut messages = Vec::new();
+    while !input.is_drained().await.unwrap() {
+        messages.extend(input.receive().await.unwrap().into_iter().map(Result::unwrap));
         input.acknowledge().await.unwrap();
     }
     messages
@@ -426,7 +447,7 @@ pub(crate) async fn two_readers_acknowledge_only_their_own(fixture: impl Readabl
 
 pub(crate) async fn a_foreign_message_is_kept_and_blocks_nothing(mut fixture: impl Readable) {
     deliver_in_order(&fixture, 0..1).await;
-    fixture.publish_foreign(b"\xffnot an event").await;
+    fixture.publish_foreign(None, b"\xffnot an event").await;
     deliver_in_order(&fixture, 1..2).await;
     let (mut input, mut all) = (fixture.input(), Vec::new());
     while all.len() < 3 {
@@ -438,6 +459,56 @@ pub(crate) async fn a_foreign_message_is_kept_and_blocks_nothing(mut fixture: im
     assert_eq!(&unreadable.body[..], b"\xffnot an event");
     assert!(unreadable.reason.contains("not a CloudEvent"), "{}", unreadable.reason);
     drained(&mut input).await;
+}
+
+/// Another producer's pack, whose events have these numbers for ids.
+fn foreign_pack(numbers: std::ops::Range<usize>) -> String {
+    let event = |id| format!(r#"{{"specversion":"1.0","id":"{id}","source":"s","type":"t"}}"#);
+    format!("[{}]", Vec::from_iter(numbers.map(event)).join(","))
+}
+
+const BATCH_TYPE: Option<&str> = Some("application/cloudevents-batch+json");
+
+pub(crate) async fn a_bad_member_or_an_empty_pack_blocks_nothing(mut fixture: impl Readable) {
+    let mut input = fixture.input();
+    drained(&mut input).await;
+    fixture.publish_foreign(BATCH_TYPE, b"[]").await;
+    eventually("the empty pack is passed", async || {
+        assert_eq!(input.receive().await.unwrap(), []);
+        input.is_drained().await.unwrap()
+    })
+    .await;
+    let pack = foreign_pack(0..2).replace("},{", "},{oops},{");
+    fixture.publish_foreign(BATCH_TYPE, pack.as_bytes()).await;
+    let batch = next(&mut input).await;
+    let [Ok(first), Err(kept), Ok(last)] = &batch[..] else { panic!("{batch:?}") };
+    assert_eq!((number(first), &kept.body[..], number(last)), (0, &b"{oops}"[..], 1));
+    assert!(!input.is_drained().await.unwrap());
+    input.acknowledge().await.unwrap();
+    drained(&mut input).await;
+}
+
+pub(crate) async fn packs_are_read_whole_and_a_few_at_a_time(mut fixture: impl Readable) {
+    let mut dead = fixture.input();
+    drained(&mut dead).await;
+    for start in (0..9000).step_by(1000) {
+        fixture.publish_foreign(BATCH_TYPE, foreign_pack(start..start + 1000).as_bytes()).await;
+    }
+    let acknowledged = next(&mut dead).await.len();
+    dead.acknowledge().await.unwrap();
+    assert!(matches!([acknowledged, next(&mut dead).await.len()], [1000 | 2000, 1000 | 2000]));
+    drop(dead);
+
+    let (mut heir, mut numbers) = (fixture.input(), Vec::new());
+    rewind(&mut heir).await;
+    while numbers.last() != Some(&8999) {
+        let batch = next(&mut heir).await;
+        assert!(matches!(batch.len(), 1000 | 2000), "{} events", batch.len());
+        numbers.extend(batch.iter().flatten().map(number));
+        heir.acknowledge().await.unwrap();
+    }
+    assert_eq!(numbers, Vec::from_iter(acknowledged..9000));
+    drained(&mut heir).await;
 }
 
 pub(crate) async fn drained_means_acknowledged(fixture: impl Readable) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::outage::{Cause, Outage};
 use super::rate::Rate;
-use super::{Batch, Scheduler, Slip};
+use super::{Batch, Scheduler};
 
 impl<T> Scheduler<T> {
     /// The next batch to send, if one may go now. Call it until there is none.
@@ -36,7 +36,7 @@ impl<T> Scheduler<T> {
         let mut batch =
             Batch { payloads: Vec::new(), slips: Vec::new(), probe: self.outage.is_some() };
         for &queue in queues {
-            self.fill(&mut batch, queue, room);
+            self.fill(&mut batch, queue, &mut room);
         }
         let events = batch.slips.len();
         self.rate.iter_mut().for_each(|rate| rate.spend(events));
@@ -56,16 +56,14 @@ impl<T> Scheduler<T> {
         }
     }
 
-    fn fill(&mut self, batch: &mut Batch<T>, queue: usize, room: usize) {
-        let fits = |slips: &[Slip], next: &Slip| {
-            slips.first().is_none_or(|first| !first.alone && !next.alone && slips.len() < room)
-        };
+    fn fill(&mut self, batch: &mut Batch<T>, queue: usize, room: &mut usize) {
         while let Some(chain) = self.ready[queue].front().and_then(|key| self.chains.get_mut(key)) {
             while (self.capacity.atomic || !chain.sending)
                 && let Some((slip, payload)) =
-                    chain.queue.pop_front_if(|(slip, _)| fits(&batch.slips, slip))
+                    chain.queue.pop_front_if(|(slip, _)| batch.slips.len() < slip.room.min(*room))
             {
                 chain.sending = true;
+                *room = slip.room.min(*room);
                 batch.slips.push(slip);
                 batch.payloads.push(payload);
             }

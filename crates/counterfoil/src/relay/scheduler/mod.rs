@@ -44,6 +44,15 @@ impl Default for Limits {
     }
 }
 
+impl Limits {
+    /// A window that can fill all of a destination's batches, within reason.
+    pub(super) fn of(capacity: Capacity) -> Limits {
+        let usual = Limits::default();
+        let events = capacity.batch_size.saturating_mul(capacity.batches);
+        Limits { events: events.clamp(usual.events, 4 * usual.events), ..usual }
+    }
+}
+
 /// An event in the window, without its payload.
 #[derive(Debug)]
 struct Slip {
@@ -52,8 +61,8 @@ struct Slip {
     /// It has a row, which must be written again whatever happens to it.
     parked: bool,
     failed_before: bool,
-    /// It is suspected of spoiling its batches.
-    alone: bool,
+    /// The largest batch that it may be in. This shrinks while it is suspected of spoiling them.
+    room: usize,
     /// How many successes there had been when it last met an outage.
     refused_at: Option<u64>,
     /// How often it met an outage again although other events got through in between.
@@ -62,7 +71,7 @@ struct Slip {
     refused_since: Option<Duration>,
 }
 
-/// The events of one entity that are in the window. Only the first is ever in flight.
+/// The events of one entity that are in the window. Only the first, or a run from it, is ever in flight.
 struct Chain<T> {
     queue: VecDeque<(Slip, T)>,
     sending: bool,
@@ -287,7 +296,7 @@ impl<T> Scheduler<T> {
             ticket,
             parked,
             failed_before,
-            alone: false,
+            room: usize::MAX,
             refused_at: None,
             strikes: 0,
             refused_since: None,

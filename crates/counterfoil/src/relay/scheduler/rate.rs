@@ -24,6 +24,10 @@ impl Rate {
         self.tokens -= events as f64;
     }
 
+    pub(super) fn refund(&mut self, events: usize) {
+        self.tokens += events as f64;
+    }
+
     pub(super) fn next_event(&self) -> Duration {
         // The microsecond keeps rounding from waking the caller just too early, for ever.
         self.counted_at

@@ -148,6 +148,24 @@ fn an_event_that_is_refused_while_others_get_through_steps_aside() {
 }
 
 #[test]
+fn suspects_are_halved_ahead_of_all_else_and_at_no_cost() {
+    let mut bench = Bench::new(defaults(), 1000);
+    assert_eq!([(); 7].map(|()| bench.answer(&Outcome::Suspect)), [100, 50, 25, 13, 7, 4, 2]);
+    assert_eq!(bench.save(), []);
+    assert_eq!(bench.answer(&Outcome::reject("no")), 1);
+    assert_eq!(bench.save().remove(0).ticket, Ticket { attempts: 1, ..ticket(1) });
+}
+
+#[test]
+fn a_destination_that_never_gives_a_verdict_is_not_asked_in_a_loop() {
+    for outcome in [Outcome::Skipped, Outcome::Suspect] {
+        let mut bench = Bench::new(defaults(), 1);
+        bench.answer(&outcome);
+        assert_eq!(bench.save().remove(0).state, State::RetryableFailure);
+    }
+}
+
+#[test]
 fn postponed_events_do_not_keep_a_failure_in_doubt() {
     let mut bench = Bench::new(Settings { batch_size: Some(1), ..defaults() }, 10);
     bench.answer(&Outcome::retry("no"));

@@ -27,6 +27,14 @@ impl<T> Scheduler<T> {
         if batch.probe {
             self.outage.iter_mut().for_each(Outage::answered);
         }
+        // Sending the same again would be a loop without a pause.
+        let answer = answer.and_then(|outcomes| match outcomes[..] {
+            [Outcome::Skipped, ..] => {
+                Err("the destination skipped the first event of a batch".into())
+            }
+            [Outcome::Suspect] => Err("the destination gave no verdict on a single event".into()),
+            _ => Ok(outcomes),
+        });
         let outcomes = match answer {
             Ok(outcomes) => outcomes,
             Err(reason) if batch.slips.len() == 1 => vec![Outcome::retry(reason)],
@@ -34,12 +42,22 @@ impl<T> Scheduler<T> {
         };
         debug_assert_eq!(outcomes.len(), batch.slips.len());
         let succeeded = outcomes.contains(&Outcome::Delivered);
-        let postponed = outcomes.iter().all(|outcome| matches!(outcome, Outcome::Defer { .. }));
+        let postponed = outcomes
+            .iter()
+            .all(|outcome| matches!(outcome, Outcome::Defer { .. } | Outcome::Skipped));
         self.successes += u64::from(succeeded);
         self.judge_destination(batch.probe, succeeded, &outcomes, now);
 
+        let skipped = outcomes.iter().filter(|outcome| matches!(outcome, Outcome::Skipped)).count();
+        self.rate.iter_mut().for_each(|rate| rate.refund(skipped));
+        // Halving finds the cause. An event that poses as an outage may hide within a run, too.
+        let is_suspect =
+            |outcome: &Outcome| matches!(outcome, Outcome::Suspect | Outcome::Unavailable { .. });
+        let half = outcomes.iter().filter(|outcome| is_suspect(outcome)).count().div_ceil(2);
+        let mut suspects = Vec::new();
+
         let mut events = batch.slips.into_iter().zip(batch.payloads).zip(outcomes).peekable();
-        while let Some(((slip, payload), outcome)) = events.next() {
+        while let Some(((mut slip, payload), outcome)) = events.next() {
             let key = slip.ticket.chain;
             let same_chain = |((next, _), _): &((Slip, T), Outcome)| next.ticket.chain == key;
             if outcome == Outcome::Delivered {
@@ -51,8 +69,25 @@ impl<T> Scheduler<T> {
             }
             // Whatever was said of the rest of a run, it must come after this event.
             let rest: Vec<_> = std::iter::from_fn(|| events.next_if(same_chain)).collect();
-            rest.into_iter().rev().for_each(|(event, _)| self.chain(key).queue.push_front(event));
-            self.not_delivered(slip, payload, outcome, now);
+            let queue = &mut self.chain(key).queue;
+            for ((mut follower, payload), outcome) in rest.into_iter().rev() {
+                if is_suspect(&outcome) {
+                    follower.room = follower.room.min(half);
+                }
+                queue.push_front((follower, payload));
+            }
+            if outcome == Outcome::Suspect {
+                slip.room = slip.room.min(half);
+                suspects.push((key, slip.failed_before));
+                queue.push_front((slip, payload));
+            } else {
+                self.not_delivered(slip, payload, outcome, now);
+            }
+        }
+        // They go first, so that a destination that fails everything is found out within a few batches.
+        for (key, failed_before) in suspects.into_iter().rev() {
+            self.chain(key).sending = false;
+            self.ready[usize::from(failed_before)].push_front(key);
         }
         if succeeded {
             self.run.clear();
@@ -140,17 +175,22 @@ impl<T> Scheduler<T> {
                 if slip.refused_at.replace(self.successes).is_some_and(|then| then < self.successes)
                 {
                     slip.strikes += 1;
-                    slip.alone = true;
+                    slip.room = 1;
                 }
                 let waited = now - *slip.refused_since.get_or_insert(now);
                 if slip.strikes >= STRIKES || (waited >= PATIENCE && self.is_blocked()) {
                     return self.excuse(slip, clean(&reason), None);
                 }
-                let key = slip.ticket.chain;
-                self.chain(key).queue.push_front((slip, payload));
-                self.release(key);
+                self.put_back(slip, payload);
             }
+            Outcome::Suspect | Outcome::Skipped => self.put_back(slip, payload),
         }
+    }
+
+    fn put_back(&mut self, slip: Slip, payload: T) {
+        let key = slip.ticket.chain;
+        self.chain(key).queue.push_front((slip, payload));
+        self.release(key);
     }
 
     fn is_failing(&self) -> bool {
@@ -168,7 +208,7 @@ impl<T> Scheduler<T> {
     fn send_again_alone(&mut self, batch: Batch<T>) {
         let mut keys: Vec<_> = batch.slips.iter().map(|slip| slip.ticket.chain).collect();
         for (slip, payload) in batch.slips.into_iter().zip(batch.payloads).rev() {
-            self.chain(slip.ticket.chain).queue.push_front((Slip { alone: true, ..slip }, payload));
+            self.chain(slip.ticket.chain).queue.push_front((Slip { room: 1, ..slip }, payload));
         }
         keys.dedup();
         keys.into_iter().for_each(|key| self.release(key));

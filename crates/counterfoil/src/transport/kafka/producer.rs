@@ -1,7 +1,8 @@
 //! One idempotent producer, made when it is needed and replaced when it fails.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -15,6 +16,8 @@ use crate::Result;
 
 /// The most topics that are remembered to exist.
 const MAX_KNOWN_TOPICS: usize = 10_000;
+/// After this a topic is looked up again, as it may have gained partitions.
+const KNOWN_FOR: Duration = Duration::from_secs(60);
 
 pub(super) struct Producer {
     pub(super) config: ClientConfig,
@@ -23,7 +26,8 @@ pub(super) struct Producer {
 
 pub(super) struct Connection {
     client: Client<FutureProducer<Health>>,
-    known_topics: Mutex<HashSet<String>>,
+    /// How many partitions each had, and when.
+    known_topics: Mutex<HashMap<String, (i32, Instant)>>,
 }
 
 impl Producer {
@@ -47,17 +51,19 @@ impl Producer {
         lock(&self.current).take_if(|current| Arc::ptr_eq(current, failed));
     }
 
-    pub(super) async fn ensure_topic(&self, connection: &Connection, name: &str) -> Result<()> {
-        if lock(&connection.known_topics).contains(name) {
-            return Ok(());
+    /// Gives the number of its partitions.
+    pub(super) async fn ensure_topic(&self, connection: &Connection, name: &str) -> Result<i32> {
+        let known = lock(&connection.known_topics).get(name).copied();
+        if let Some((partitions, _)) = known.filter(|(_, at)| at.elapsed() < KNOWN_FOR) {
+            return Ok(partitions);
         }
-        topic::ensure(&connection.client, look_up, &self.config, name).await?;
+        let partitions = topic::ensure(&connection.client, look_up, &self.config, name).await?;
         let mut known = lock(&connection.known_topics);
         if known.len() == MAX_KNOWN_TOPICS {
             known.clear();
         }
-        known.insert(name.to_owned());
-        Ok(())
+        known.insert(name.to_owned(), (partitions, Instant::now()));
+        Ok(partitions)
     }
 }
 
@@ -70,12 +76,14 @@ impl Connection {
     pub(super) fn produce(
         &self,
         topic: &str,
+        partition: Option<i32>,
         record: Record<'_>,
     ) -> impl Future<Output = KafkaResult<()>> + use<> {
         let queued = self.client.native().send_result(FutureRecord {
             key: record.key.as_deref(),
             payload: record.value.as_deref(),
             headers: Some(record.headers),
+            partition,
             ..FutureRecord::to(topic)
         });
         let queued = queued.map_err(|(error, _)| error);

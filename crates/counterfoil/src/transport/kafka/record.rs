@@ -1,4 +1,4 @@
-//! An event as a Kafka record, and back.
+//! An event or a pack as a Kafka record, and back.
 
 use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,8 +8,8 @@ use percent_encoding::{CONTROLS, percent_encode};
 use rdkafka::Message as _;
 use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
 
-use crate::Message;
 use crate::transport::debezium::Debezium;
+use crate::transport::pack::Parcel;
 use crate::transport::{Binding, Received, Unreadable};
 
 const BINDING: Binding =
@@ -21,13 +21,20 @@ pub(super) struct Record<'a> {
     pub(super) headers: OwnedHeaders,
 }
 
-pub(super) fn encode(message: &Message, debezium: Option<Debezium>) -> Record<'_> {
+pub(super) fn encode<'a>(parcel: &'a Parcel<'_>, debezium: Option<Debezium>) -> Record<'a> {
+    let message = parcel.first();
+    // Under one entity's key, compaction would delete the events of the others.
+    let is_one_entity = parcel.members().iter().all(|other| other.message.entity == message.entity);
     let (key, value, headers) = match debezium {
         Some(format) => (format.key(message), format.value(message), format.headers(message)),
         None => (
-            message.entity.as_deref().map(|entity| entity.as_bytes().into()),
-            message.data.as_deref().map(Cow::from),
-            BINDING.encode(message),
+            message
+                .entity
+                .as_deref()
+                .filter(|_| is_one_entity)
+                .map(|entity| entity.as_bytes().into()),
+            parcel.body().map(|body| Cow::from(&body[..])),
+            parcel.headers(&BINDING),
         ),
     };
     let empty = OwnedHeaders::new_with_capacity(headers.len());
@@ -37,7 +44,7 @@ pub(super) fn encode(message: &Message, debezium: Option<Debezium>) -> Record<'_
     Record { key, value, headers }
 }
 
-pub(super) fn decode(record: &BorrowedMessage<'_>) -> Received {
+pub(super) fn decode(record: &BorrowedMessage<'_>) -> Vec<Received> {
     let body = Bytes::copy_from_slice(record.payload().unwrap_or_default());
     let (mut headers, mut all_text) = (Vec::new(), true);
     if let Some(raw) = record.headers() {
@@ -57,11 +64,23 @@ pub(super) fn decode(record: &BorrowedMessage<'_>) -> Received {
     }
     let headers: Vec<_> = headers.iter().map(|(name, value)| (*name, &**value)).collect();
     if all_text {
-        return BINDING.decode(&headers, body);
+        return BINDING.unpack(&headers, body);
     }
-    Err(Unreadable {
-        reason: "a header is not UTF-8".into(),
-        headers: headers.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
-        body,
-    })
+    vec![Err(Unreadable::new("a header is not UTF-8".into(), &headers, body))]
+}
+
+/// The partition that Java's client gives a key, and librdkafka's `murmur2_random` too.
+pub(super) fn partition(key: &[u8], partitions: i32) -> i32 {
+    let mix = |value: u32| value.wrapping_mul(0x5bd1_e995);
+    let (words, tail) = key.as_chunks();
+    let mut hash = 0x9747_b28c ^ key.len() as u32;
+    for &word in words {
+        let word = mix(u32::from_le_bytes(word));
+        hash = mix(hash) ^ mix(word ^ (word >> 24));
+    }
+    if !tail.is_empty() {
+        hash = mix(hash ^ tail.iter().rfold(0, |rest, &byte| rest << 8 | u32::from(byte)));
+    }
+    hash = mix(hash ^ (hash >> 13));
+    ((hash ^ (hash >> 15)).cast_signed() & i32::MAX) % partitions.max(1)
 }

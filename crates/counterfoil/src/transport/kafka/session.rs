@@ -100,7 +100,7 @@ impl Session {
                 Some(Ok(record)) => {
                     self.last_batch.insert(record.partition(), record.offset() + 1);
                     bytes += record.payload_len();
-                    batch.push(record::decode(&record));
+                    batch.extend(record::decode(&record));
                 }
                 Some(Err(error)) => match error.rdkafka_error_code() {
                     // One connection broke. The client turns to another broker, or says that all are down.
@@ -116,6 +116,10 @@ impl Session {
                     }
                 },
             }
+        }
+        // A pack may be empty, and a reader does not acknowledge nothing.
+        if batch.is_empty() && !self.last_batch.is_empty() {
+            self.acknowledge().await?;
         }
         Ok(batch)
     }

@@ -3,6 +3,7 @@
 //! Each message is acknowledged by itself, because acknowledging "all up to here" would
 //! include what another reader still holds.
 
+use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,7 @@ use super::connection::{Connection, Failure, Heard, Inbox, Request, api_answer, 
 use super::{BINDING, stream};
 use crate::transport::{Received, Unreadable};
 
+/// A batch ends with the message that brings it to this many events.
 const BATCH_SIZE: usize = 2000;
 const BATCH_BYTES: usize = 4 << 20;
 const LONGEST_PULL: Duration = Duration::from_secs(1);
@@ -26,8 +28,15 @@ const ACK_WAIT: Duration = Duration::from_secs(30);
 const CONSUMER_NOT_FOUND: u32 = 10014;
 const NO_MESSAGE_FOUND: u32 = 10037;
 
-/// Messages, each with the subject that acknowledges it.
-pub(super) type Batch = Vec<(Received, Subject)>;
+/// The events of some messages, and the subjects that acknowledge those.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub(super) events: Vec<Received>,
+    pub(super) acks: Vec<Subject>,
+}
+
+/// Messages that are not read yet, each with the subject that acknowledges it.
+type Pulled = VecDeque<(Message, Subject)>;
 
 pub(super) struct Consumer {
     connection: Connection,
@@ -38,6 +47,10 @@ pub(super) struct Consumer {
     inbox: Inbox,
     /// What an unfinished pull has brought. It is kept here so that cancelling loses nothing.
     pulling: Option<Pull>,
+    /// What the last batch had no room for.
+    held: Pulled,
+    /// How many messages would fill a batch, if they are like the last.
+    max_messages: usize,
     max_bytes: usize,
     replay: Option<Replay>,
     /// The number of the last delivery that a rewind covered, or that came here after it.
@@ -46,7 +59,7 @@ pub(super) struct Consumer {
 
 #[derive(Default)]
 struct Pull {
-    batch: Batch,
+    batch: Pulled,
     bytes: usize,
 }
 
@@ -115,6 +128,8 @@ impl Consumer {
             path,
             inbox,
             pulling,
+            held: Pulled::new(),
+            max_messages: BATCH_SIZE,
             max_bytes,
             replay,
             delivered,
@@ -132,22 +147,37 @@ impl Consumer {
     /// A reader that should be `alone` goes back for whatever another has taken: a replaced
     /// reader may wake and pull once more.
     pub(super) async fn next(&mut self, alone: bool) -> Result<Batch, Failure> {
-        if self.replay.is_none() {
-            let batch = self.pull().await?;
-            let mut numbered = batch.iter().zip(self.delivered + 1..);
+        if self.replay.is_none() && self.held.is_empty() {
+            let pulled = self.pull().await?;
+            let mut numbered = pulled.iter().zip(self.delivered + 1..);
             if !alone || numbered.all(|((_, ack), number)| delivery_number(ack) == Some(number)) {
-                self.delivered += batch.len() as u64;
-                return Ok(batch);
+                self.delivered += pulled.len() as u64;
+                self.held = pulled;
+            } else {
+                self.rewind().await?;
             }
-            self.rewind().await?;
         }
-        self.read_again().await
+        if self.replay.is_some() {
+            return self.read_again().await;
+        }
+        let mut batch = Batch::default();
+        while batch.events.len() < BATCH_SIZE
+            && let Some((message, ack)) = self.held.pop_front()
+        {
+            batch.events.extend(decode(message));
+            batch.acks.push(ack);
+        }
+        if !batch.events.is_empty() {
+            self.max_messages =
+                (BATCH_SIZE * batch.acks.len()).div_ceil(batch.events.len()).min(BATCH_SIZE);
+        }
+        Ok(batch)
     }
 
-    async fn pull(&mut self) -> Result<Batch, Failure> {
+    async fn pull(&mut self) -> Result<Pulled, Failure> {
         // With both `no_wait` and `expires`, a pull waits for its first message and for no other.
         let limits = json!({
-            "batch": BATCH_SIZE,
+            "batch": self.max_messages,
             "max_bytes": self.max_bytes,
             "no_wait": true,
             "expires": LONGEST_PULL.as_nanos() as u64,
@@ -158,7 +188,7 @@ impl Consumer {
             self.connection.ask(&mut self.inbox, request).await?;
         }
         let (pull, mut pause) = (self.pulling.get_or_insert_default(), Duration::ZERO);
-        while pull.batch.len() < BATCH_SIZE && pull.bytes < self.max_bytes {
+        while pull.batch.len() < self.max_messages && pull.bytes < self.max_bytes {
             let mut message =
                 match self.connection.hear(&mut self.inbox, self.max_bytes - BATCH_BYTES).await? {
                     Heard::Message(message) => message,
@@ -169,7 +199,7 @@ impl Consumer {
                 };
             if let Some(ack) = message.reply.take() {
                 pull.bytes += message.length;
-                pull.batch.push((decode(message), ack));
+                pull.batch.push_back((message, ack));
             } else if self.inbox.number(&message) == Some(self.inbox.requests() - 1) {
                 let text = message.description.unwrap_or_default();
                 match message.status.map(u16::from) {
@@ -200,12 +230,14 @@ impl Consumer {
         struct Answer {
             message: Stored,
         }
-        let Some(Replay { sequences, last_delivery }) = &self.replay else { return Ok(Vec::new()) };
+        let Some(Replay { sequences, last_delivery }) = &self.replay else {
+            return Ok(Batch::default());
+        };
         let ((mut next, last), last_delivery) = (sequences.clone().into_inner(), *last_delivery);
         let window = (4 * BATCH_BYTES / self.connection.max_payload().max(1)).clamp(1, 64);
-        let (mut batch, mut bytes, started) = (Batch::new(), 0, Instant::now());
+        let (mut batch, mut bytes, started) = (Batch::default(), 0, Instant::now());
         while next <= last
-            && batch.len() < BATCH_SIZE
+            && batch.events.len() < BATCH_SIZE
             && bytes < BATCH_BYTES
             && started.elapsed() < LONGEST_PULL
         {
@@ -223,13 +255,16 @@ impl Consumer {
                         bytes += message.hdrs.len() + message.data.len();
                         let ack =
                             format!("$JS.ACK.{}.1.{}.{last_delivery}.0.0", self.path, message.seq);
-                        batch.push((message.decode(), ack.into()));
+                        batch
+                            .events
+                            .extend(message.decode().unwrap_or_else(|garbled| vec![Err(garbled)]));
+                        batch.acks.push(ack.into());
                     }
                     Ok(_) => {}
                     Err(failure) if failure.code() == Some(NO_MESSAGE_FOUND) => next = last + 1,
                     Err(failure) => return Err(failure),
                 }
-                if bytes >= BATCH_BYTES {
+                if bytes >= BATCH_BYTES || batch.events.len() >= BATCH_SIZE {
                     break;
                 }
             }
@@ -252,6 +287,7 @@ impl Consumer {
             self.pull().await?;
         }
         let Info { delivered, ack_floor, num_ack_pending, .. } = self.info().await?;
+        self.held.clear();
         self.delivered = delivered.consumer_seq;
         self.replay = (num_ack_pending > 0).then_some(Replay {
             sequences: ack_floor.stream_seq + 1..=delivered.stream_seq,
@@ -303,12 +339,12 @@ fn delivery_number(ack: &str) -> Option<u64> {
     ack.split('.').nth(place)?.parse().ok()
 }
 
-fn decode(message: Message) -> Received {
+fn decode(message: Message) -> Vec<Received> {
     let mut headers = Vec::with_capacity(16);
     for (name, values) in message.headers.iter().flat_map(|headers| headers.iter()) {
         headers.extend(values.iter().map(|value| (name.as_ref(), value.as_str())));
     }
-    BINDING.decode(&headers, message.payload)
+    BINDING.unpack(&headers, message.payload)
 }
 
 /// A message as the API returns it, in base64.
@@ -322,7 +358,7 @@ struct Stored {
 }
 
 impl Stored {
-    fn decode(&self) -> Received {
+    fn decode(&self) -> Result<Vec<Received>, Unreadable> {
         let bytes = |text| {
             BASE64_STANDARD.decode(text).map_err(|error| Unreadable {
                 reason: format!("JetStream returned message {} garbled: {error}", self.seq),
@@ -335,9 +371,8 @@ impl Stored {
         let fields = lines.map(|line| line.split_once(':').unwrap_or((line, "")));
         let headers: Vec<_> = fields.map(|(name, value)| (name, value.trim())).collect();
         if str::from_utf8(&block).is_ok() {
-            return BINDING.decode(&headers, body);
+            return Ok(BINDING.unpack(&headers, body));
         }
-        let headers = headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        Err(Unreadable { reason: "its headers are not UTF-8".into(), headers, body })
+        Err(Unreadable::new("its headers are not UTF-8".into(), &headers, body))
     }
 }

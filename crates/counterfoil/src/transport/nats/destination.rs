@@ -14,12 +14,16 @@ use super::connection::{ApiError, Connection, Failure, Request};
 use super::server::Servers;
 use super::{BINDING, stream, subjects};
 use crate::doctor::Finding;
+use crate::transport::pack::{Packer, Parcel};
 use crate::transport::{Capacity, Delivery, Destination, Endpoint, Outcome, Subject, Traffic};
 use crate::{Error, Result};
 
 const DEFAULT_SUBJECT: &str = "counterfoil.{topic}";
 /// A refused connection costs the server nothing, so its return can be noticed at once.
 const RECONNECT_DELAY: Duration = Duration::from_millis(50);
+
+/// More than a pack's headers take.
+const PACK_HEADER_BYTES: usize = 128;
 
 const MESSAGE_TOO_LARGE: u32 = 10054;
 const HEADERS_TOO_LARGE: u32 = 10097;
@@ -38,6 +42,7 @@ pub struct NatsDestination {
     subject: Subject,
     /// What the stream should take, if one pattern can say it.
     pattern: Option<String>,
+    packer: Packer,
     last_attempt: Mutex<Option<Attempt>>,
 }
 
@@ -52,6 +57,8 @@ impl NatsDestination {
     ///
     /// The subject defaults to `counterfoil.{topic}`.
     pub fn new(endpoint: &Endpoint) -> Result<NatsDestination> {
+        endpoint.allow_only("NATS", &["subject", "pack", "tls", "credentials"])?;
+        let packer = Packer::new(endpoint)?;
         let template = endpoint.subject.as_deref().unwrap_or(DEFAULT_SUBJECT);
         let subject = Subject::new(template)?;
         if let Some(fault) = subjects::fault(&subject.with("type", "topic")) {
@@ -60,7 +67,7 @@ impl NatsDestination {
             )));
         }
         let (servers, pattern) = (Servers::new(endpoint)?, subjects::of_template(template));
-        Ok(NatsDestination { servers, subject, pattern, last_attempt: Mutex::default() })
+        Ok(NatsDestination { servers, subject, pattern, packer, last_attempt: Mutex::default() })
     }
 
     async fn connection(&self) -> Result<Arc<Connection>, Failure> {
@@ -91,19 +98,19 @@ impl NatsDestination {
         Ok(Arc::new(connection))
     }
 
-    /// The message for an event, or why the server would not survive it.
-    fn request(&self, delivery: &Delivery, max_payload: usize) -> Result<Request, String> {
-        let subject = self.subject.of(&delivery.message);
+    /// The message for a parcel, or why the server would not survive it.
+    fn request(&self, parcel: &Parcel<'_>, max_payload: usize) -> Result<Request, String> {
+        let subject = self.subject.of(parcel.first());
         if let Some(fault) = subjects::fault(&subject) {
             return Err(format!("with its type or topic filled in, the NATS subject {fault}"));
         }
-        let body = delivery.message.data.clone().unwrap_or_default();
-        let key = delivery.key();
+        let body = parcel.body().cloned().unwrap_or_default();
+        let key = parcel.key();
         let line = |name: &str, value: &str| name.len() + ": \r\n".len() + value.len();
         let mut bytes = "NATS/1.0\r\n\r\n".len() + line("Nats-Msg-Id", &key) + body.len();
         let mut headers = HeaderMap::new();
         headers.insert(NATS_MESSAGE_ID, key);
-        for (name, value) in BINDING.encode(&delivery.message) {
+        for (name, value) in parcel.headers(&BINDING) {
             bytes += line(&name, &value);
             headers.insert(name, value.into_owned());
         }
@@ -115,26 +122,30 @@ impl NatsDestination {
         Ok(Request { subject: subject.into_owned().into(), headers, body })
     }
 
-    /// Publishes the events at `indexes` and sets their outcomes. Returns those that found no stream.
+    /// Publishes the parcels at `indexes` and sets their outcomes. Returns those that found no stream.
     async fn publish(
         &self,
         connection: &Connection,
-        batch: &[Delivery],
+        parcels: &[Parcel<'_>],
         indexes: Vec<usize>,
         outcomes: &mut [Outcome],
     ) -> Vec<usize> {
         let max_payload = connection.max_payload();
         let mut sent = Vec::with_capacity(indexes.len());
         let requests = indexes.into_iter().filter_map(|index| {
-            let request = self.request(&batch[index], max_payload);
+            let request = self.request(&parcels[index], max_payload);
             let request = request.map_err(|reason| outcomes[index] = Outcome::Reject { reason });
             request.ok().inspect(|_| sent.push(index))
         });
         let answers = connection.exchange(requests, acknowledgement).await;
         let mut strays = Vec::new();
         for (index, answer) in sent.into_iter().zip(answers) {
-            if let Err(Failure::NoResponders) = answer {
-                strays.push(index);
+            match &answer {
+                Err(Failure::NoResponders) => strays.push(index),
+                Err(failure) if failure.code() == Some(MESSAGE_TOO_LARGE) => {
+                    self.packer.too_large(&parcels[index]);
+                }
+                _ => {}
             }
             outcomes[index] =
                 answer.map_or_else(|failure| outcome(&failure), |()| Outcome::Delivered);
@@ -154,23 +165,17 @@ impl NatsDestination {
         }
         Ok(())
     }
-}
 
-impl Destination for NatsDestination {
-    async fn send(&self, batch: &[Delivery]) -> Vec<Outcome> {
-        let connection = match self.connection().await {
-            Ok(connection) => connection,
-            Err(failure) => return vec![outcome(&failure); batch.len()],
-        };
-        let mut unfinished = Unfinished(Some(&connection));
-        let mut outcomes = vec![Outcome::unavailable(""); batch.len()];
-        let all = (0..batch.len()).collect();
-        let strays = self.publish(&connection, batch, all, &mut outcomes).await;
+    async fn carry(&self, connection: &Connection, parcels: Vec<Parcel<'_>>) -> Vec<Outcome> {
+        let mut unfinished = Unfinished(Some(connection));
+        let mut outcomes = vec![Outcome::unavailable(""); parcels.len()];
+        let all = (0..parcels.len()).collect();
+        let strays = self.publish(connection, &parcels, all, &mut outcomes).await;
         if !strays.is_empty() {
             let wanted =
-                strays.iter().map(|&index| self.subject.of(&batch[index].message)).collect();
-            match self.provide(&connection, wanted).await {
-                Ok(()) => drop(self.publish(&connection, batch, strays, &mut outcomes).await),
+                strays.iter().map(|&index| self.subject.of(parcels[index].first())).collect();
+            match self.provide(connection, wanted).await {
+                Ok(()) => drop(self.publish(connection, &parcels, strays, &mut outcomes).await),
                 Err(failure) => {
                     let reason = format!(
                         "no stream answers on the subject, and none could be made: {failure}"
@@ -184,9 +189,21 @@ impl Destination for NatsDestination {
         unfinished.0 = None;
         outcomes
     }
+}
+
+impl Destination for NatsDestination {
+    async fn send(&self, batch: &[Delivery]) -> Vec<Outcome> {
+        let connection = match self.connection().await {
+            Ok(connection) => connection,
+            Err(failure) => return vec![outcome(&failure); batch.len()],
+        };
+        let max_bytes = connection.max_payload().saturating_sub(PACK_HEADER_BYTES);
+        let carry = |parcels| self.carry(&connection, parcels);
+        self.packer.send(batch, max_bytes, self.subject.parts(), carry).await
+    }
 
     fn capacity(&self) -> Capacity {
-        Capacity { batch_size: 500, batches: 8, atomic: false }
+        self.packer.capacity(Capacity { batch_size: 500, batches: 8, atomic: false })
     }
 
     async fn examine(&self, traffic: &Traffic) -> Vec<Finding> {

@@ -6,7 +6,7 @@ use async_nats::Subject;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::connection::{Connection, Failure};
-use super::consumer::Consumer;
+use super::consumer::{Batch, Consumer};
 use super::server::Servers;
 use super::subjects;
 use crate::doctor::Finding;
@@ -52,6 +52,7 @@ impl NatsInput {
     /// The subject may hold wildcards, and defaults to `counterfoil.audit`. In the consumer's
     /// name, anything but letters, digits, `-` and `_` is escaped: `.` becomes `~2E`.
     pub fn new(endpoint: &Endpoint, consumer_name: &str) -> Result<NatsInput> {
+        endpoint.allow_only("a NATS input", &["subject", "tls", "credentials"])?;
         let pattern = endpoint.subject.as_deref().unwrap_or(DEFAULT_SUBJECT);
         let placeholder = pattern.contains(['{', '}']).then_some("has a placeholder");
         if let Some(fault) = subjects::pattern_fault(pattern).or(placeholder) {
@@ -99,9 +100,14 @@ impl NatsInput {
             self.try_rewind().await?;
         }
         let alone = self.alone;
-        let (messages, acks) = self.consumer().await?.next(alone).await?.into_iter().unzip();
+        let consumer = self.consumer().await?;
+        let Batch { events, mut acks } = consumer.next(alone).await?;
+        // A pack may be empty, and a reader does not acknowledge nothing.
+        if events.is_empty() {
+            consumer.acknowledge(&std::mem::take(&mut acks)).await?;
+        }
         self.acks = Some(acks);
-        Ok(messages)
+        Ok(events)
     }
 
     async fn try_rewind(&mut self) -> Result<(), Failure> {

@@ -34,7 +34,6 @@ enum Login {
 
 impl Servers {
     pub(super) fn new(endpoint: &Endpoint) -> Result<Servers> {
-        endpoint.allow_only("NATS", &["subject", "tls", "credentials"])?;
         if endpoint.tls.cert.is_some() != endpoint.tls.key.is_some() {
             return Err(Error::config("`tls.cert` and `tls.key` go together; set both"));
         }

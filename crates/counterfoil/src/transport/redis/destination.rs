@@ -10,6 +10,7 @@ use super::server::Server;
 use super::{DATA, FIELDS};
 use crate::Result;
 use crate::doctor::Finding;
+use crate::transport::pack::{Packer, Parcel};
 use crate::transport::{Capacity, Delivery, Destination, Endpoint, Outcome, Subject, Traffic};
 
 /// A refused connection costs next to nothing, so probing often keeps recovery prompt.
@@ -35,28 +36,35 @@ pub struct RedisDestination {
     server: Server,
     stream: Subject,
     stream_per_type: bool,
+    packer: Packer,
 }
 
 impl RedisDestination {
     /// Checks the settings, without connecting. The stream is `counterfoil.{topic}` by default.
     pub fn new(endpoint: &Endpoint) -> Result<RedisDestination> {
+        endpoint.allow_only("Redis", &["subject", "pack", "tls"])?;
         let template = endpoint.subject.as_deref().unwrap_or("counterfoil.{topic}");
         Ok(RedisDestination {
             server: Server::new(endpoint)?,
             stream: Subject::new(template)?,
             stream_per_type: template.contains("{type}"),
+            packer: Packer::new(endpoint)?,
         })
     }
 
-    async fn append(&self, batch: &[Delivery]) -> RedisResult<Vec<Outcome>> {
+    async fn carry(&self, parcels: Vec<Parcel<'_>>) -> Vec<Outcome> {
+        self.append(&parcels).await.unwrap_or_else(|error| vec![self.outage(&error); parcels.len()])
+    }
+
+    async fn append(&self, parcels: &[Parcel<'_>]) -> RedisResult<Vec<Outcome>> {
         let mut lease = self.server.lease().await?;
         let mut limit = ALWAYS_FITS_BYTES;
-        if batch.iter().any(|delivery| size(delivery) > limit) {
+        if parcels.iter().any(|parcel| size(parcel) > limit) {
             limit = size_limit(lease.commands()).await;
         }
-        let mut pipeline = Pipeline::with_capacity(batch.len());
-        for delivery in batch.iter().filter(|delivery| size(delivery) <= limit) {
-            pipeline.add_command(self.xadd(delivery));
+        let mut pipeline = Pipeline::with_capacity(parcels.len());
+        for parcel in parcels.iter().filter(|parcel| size(parcel) <= limit) {
+            pipeline.add_command(self.xadd(parcel));
         }
         // One failed command does not stop the others, so each reply is judged alone.
         let replies = match pipeline.len() {
@@ -64,7 +72,7 @@ impl RedisDestination {
             count => lease.commands().req_packed_commands(&pipeline, 0, count).await?,
         };
         let mut replies = replies.into_iter();
-        let outcomes = batch.iter().map(|delivery| match size(delivery) {
+        let outcomes = parcels.iter().map(|parcel| match size(parcel) {
             size if size > limit => Outcome::reject(format_args!(
                 "its {size} bytes of data are more than the {limit} that Redis takes; raise \
                  proto-max-bulk-len and client-query-buffer-limit"
@@ -78,15 +86,14 @@ impl RedisDestination {
         Ok(outcomes)
     }
 
-    fn xadd(&self, delivery: &Delivery) -> Cmd {
-        let message = &delivery.message;
-        let fields = FIELDS.encode(message);
-        let mut command = Cmd::with_capacity(5 + 2 * fields.len(), 512 + size(delivery));
-        command.arg("XADD").arg(&*self.stream.of(message)).arg("*");
+    fn xadd(&self, parcel: &Parcel<'_>) -> Cmd {
+        let fields = parcel.headers(&FIELDS);
+        let mut command = Cmd::with_capacity(5 + 2 * fields.len(), 512 + size(parcel));
+        command.arg("XADD").arg(&*self.stream.of(parcel.first())).arg("*");
         for (name, value) in &fields {
             command.arg(name).arg(&**value);
         }
-        if let Some(data) = &message.data {
+        if let Some(data) = parcel.body() {
             command.arg(DATA).arg(&data[..]);
         }
         command
@@ -121,11 +128,12 @@ impl RedisDestination {
 
 impl Destination for RedisDestination {
     async fn send(&self, batch: &[Delivery]) -> Vec<Outcome> {
-        self.append(batch).await.unwrap_or_else(|error| vec![self.outage(&error); batch.len()])
+        let carry = |parcels| self.carry(parcels);
+        self.packer.send(batch, ALWAYS_FITS_BYTES, self.stream.parts(), carry).await
     }
 
     fn capacity(&self) -> Capacity {
-        Capacity { batch_size: 500, batches: 4, atomic: false }
+        self.packer.capacity(Capacity { batch_size: 500, batches: 4, atomic: false })
     }
 
     async fn examine(&self, traffic: &Traffic) -> Vec<Finding> {
@@ -133,8 +141,8 @@ impl Destination for RedisDestination {
     }
 }
 
-fn size(delivery: &Delivery) -> usize {
-    delivery.message.data.as_ref().map_or(0, |data| data.len())
+fn size(parcel: &Parcel<'_>) -> usize {
+    parcel.body().map_or(0, |data| data.len())
 }
 
 /// The most data that the server takes. It answers more by closing the connection,

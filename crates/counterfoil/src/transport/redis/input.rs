@@ -14,6 +14,8 @@ use crate::{Error, ErrorKind, Result};
 const READ: &str = include_str!("read.lua");
 
 const BATCH_ENTRIES: usize = 500;
+/// A batch ends with the entry that brings it to this many events.
+const BATCH_EVENTS: usize = 2000;
 /// A batch ends with the entry that reaches this size.
 const BATCH_BYTES: usize = 4 * 1024 * 1024;
 const WAIT_MS: u64 = 500;
@@ -40,6 +42,8 @@ pub struct RedisInput {
     group: String,
     consumer: String,
     takeover_ms: u64,
+    /// How many entries would fill a batch, if they are like the last.
+    max_entries: usize,
     /// The entry ids of the last batch, until they are acknowledged.
     received: Vec<String>,
 }
@@ -56,6 +60,7 @@ impl RedisInput {
     ///
     /// `consumer_name` is the consumer group. A missing one is created, at the start of the stream.
     pub fn new(endpoint: &Endpoint, consumer_name: &str) -> Result<RedisInput> {
+        endpoint.allow_only("a Redis input", &["subject", "tls"])?;
         let stream = endpoint.subject.as_deref().unwrap_or("counterfoil.audit");
         if stream.is_empty() || stream.contains(['{', '}', '*', '>']) {
             return Err(Error::config(format_args!(
@@ -71,6 +76,7 @@ impl RedisInput {
             group: consumer_name.to_owned(),
             consumer: format!("counterfoil-{}", uuid::Uuid::now_v7()),
             takeover_ms: TAKEOVER_MS,
+            max_entries: BATCH_ENTRIES,
             received: Vec::new(),
         })
     }
@@ -101,7 +107,7 @@ impl RedisInput {
         Ok(self.query::<Value>(&peek).await? != Value::Nil)
     }
 
-    fn decode(&self, id: &str, fields: &[Bytes]) -> Received {
+    fn decode(&self, id: &str, fields: &[Bytes]) -> Result<Vec<Received>, Unreadable> {
         let unreadable = |problem: &str| format!("entry {id} of stream {} {problem}", self.stream);
         if fields.is_empty() {
             let reason = unreadable("was trimmed or deleted before it was acknowledged");
@@ -115,7 +121,7 @@ impl RedisInput {
             .map(|(_, [name, value])| str::from_utf8(name).ok().zip(str::from_utf8(value).ok()))
             .collect();
         match headers {
-            Some(headers) => FIELDS.decode(&headers, body),
+            Some(headers) => Ok(FIELDS.unpack(&headers, body)),
             None => {
                 let text = |bytes: &Bytes| bytes.escape_ascii().to_string();
                 let headers = others.map(|(_, [name, value])| (text(name), text(value))).collect();
@@ -132,12 +138,26 @@ impl RedisInput {
 impl Input for RedisInput {
     async fn receive(&mut self) -> Result<Vec<Received>> {
         self.received.clear();
-        let mut read = self.read(BATCH_ENTRIES).await?;
+        let mut read = self.read(self.max_entries).await?;
         if read.entries.is_empty() && self.has_more(&read.last_delivered, Some(WAIT_MS)).await? {
-            read = self.read(BATCH_ENTRIES).await?;
+            read = self.read(self.max_entries).await?;
         }
-        let batch = read.entries.iter().map(|(id, fields)| self.decode(id, fields)).collect();
-        self.received.extend(read.entries.into_iter().map(|(id, _)| id));
+        // The entries that find no room stay pending, and so lead the next batch.
+        let (mut batch, mut entries) = (Vec::new(), read.entries.into_iter());
+        while batch.len() < BATCH_EVENTS
+            && let Some((id, fields)) = entries.next()
+        {
+            batch.extend(self.decode(&id, &fields).unwrap_or_else(|entry| vec![Err(entry)]));
+            self.received.push(id);
+        }
+        match batch.len() {
+            // A pack may be empty, and a reader does not acknowledge nothing.
+            0 => self.acknowledge().await?,
+            events => {
+                self.max_entries =
+                    (BATCH_EVENTS * self.received.len()).div_ceil(events).min(BATCH_ENTRIES);
+            }
+        }
         Ok(batch)
     }
 

@@ -1,4 +1,4 @@
-//! Redis Streams: one entry for each event, read through a consumer group.
+//! Redis Streams: one entry for each event or pack, read through a consumer group.
 
 mod destination;
 mod examine;

@@ -41,7 +41,6 @@ struct Connection {
 
 impl Server {
     pub(super) fn new(endpoint: &Endpoint) -> Result<Server> {
-        endpoint.allow_only("Redis", &["subject", "tls"])?;
         // The URL is never quoted: in a malformed one, the password could be anywhere.
         let malformed = || {
             Error::config(

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 
-use crate::Message;
-use crate::transport::{Binding, Received};
+use crate::transport::pack::Parcel;
+use crate::transport::{Binding, Delivery, Received};
 
 const BINDING: Binding = Binding {
     prefix: "ce-",
@@ -45,9 +45,11 @@ const BINDING: Binding = Binding {
 /// this one lists their names as they were written.
 const NAMES: &str = "counterfoil-header-names";
 
-pub(super) fn encode(message: &Message) -> Vec<(String, Cow<'_, str>)> {
-    let mut headers = BINDING.encode(message);
-    if message.headers.keys().any(|name| name.contains(|c: char| c.is_ascii_uppercase())) {
+pub(super) fn encode<'a>(parcel: &Parcel<'a>) -> Vec<(String, Cow<'a, str>)> {
+    let mut headers = parcel.headers(&BINDING);
+    if let Parcel::Event(Delivery { message, .. }) = parcel
+        && message.headers.keys().any(|name| name.contains(|c: char| c.is_ascii_uppercase()))
+    {
         let own = &headers[headers.len() - message.headers.len()..];
         let names = Vec::from_iter(own.iter().map(|(name, _)| name.as_str())).join(",");
         headers.push((NAMES.into(), names.into()));
@@ -58,12 +60,12 @@ pub(super) fn encode(message: &Message) -> Vec<(String, Cow<'_, str>)> {
     headers
 }
 
-pub(super) fn decode(headers: &[(&str, &str)], body: Bytes) -> Received {
+pub(super) fn decode(headers: &[(&str, &str)], body: Bytes) -> Vec<Received> {
     let listed = headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(NAMES));
     let mut written = listed.map_or(Vec::new(), |(_, names)| names.split(',').collect());
     let respelled = headers.iter().map(|&(name, value)| {
         let index = written.iter().position(|written| written.eq_ignore_ascii_case(name));
         (index.map_or(name, |index| written.remove(index)), value)
     });
-    BINDING.decode(&Vec::from_iter(respelled), body)
+    BINDING.unpack(&Vec::from_iter(respelled), body)
 }

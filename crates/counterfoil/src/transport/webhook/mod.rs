@@ -1,4 +1,4 @@
-//! Webhooks: one signed HTTP POST for each event.
+//! Webhooks: one signed HTTP POST for each event or pack.
 
 mod client;
 mod examine;
@@ -14,12 +14,13 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName};
-use reqwest::{Client, Response};
+use reqwest::{Client, Response, StatusCode};
 use tokio::sync::Semaphore;
 use url::Url;
 
 pub use self::remote_trail::RemoteTrail;
 use self::signature::Signer;
+use super::pack::{Packer, Parcel};
 use super::{Capacity, Delivery, Destination, Endpoint, Outcome, Received, Traffic};
 use crate::Result;
 use crate::doctor::Finding;
@@ -47,39 +48,52 @@ pub struct WebhookDestination {
     url: Url,
     signer: Signer,
     probe: examine::Probe,
+    packer: Packer,
     requests: Semaphore,
 }
 
 impl WebhookDestination {
     /// Checks the settings and reads the certificates. It does not connect.
     pub fn new(endpoint: &Endpoint) -> Result<WebhookDestination> {
-        endpoint.allow_only("a webhook", &["secret", "tls", "options.token", "options.proxy"])?;
+        endpoint.allow_only(
+            "a webhook",
+            &["secret", "pack", "tls", "options.token", "options.proxy"],
+        )?;
         let (client, url) = client::of(endpoint)?;
         Ok(WebhookDestination {
             client,
             url,
             signer: Signer::new(&endpoint.secrets)?,
             probe: examine::Probe::new(endpoint),
+            packer: Packer::new(endpoint)?,
             requests: Semaphore::new(MAX_REQUESTS),
         })
     }
 
-    /// Reads the event in a request, for a receiver. It does not check the signature.
-    pub fn decode(headers: &[(&str, &str)], body: Bytes) -> Received {
+    /// Reads the events in a request, for a receiver: one in binary or structured mode, any
+    /// number in a batch. It does not check the signature.
+    pub fn decode(headers: &[(&str, &str)], body: Bytes) -> Vec<Received> {
         headers::decode(headers, body)
     }
 
-    async fn post(&self, delivery: &Delivery) -> Outcome {
+    async fn carry(&self, parcels: Vec<Parcel<'_>>) -> Vec<Outcome> {
+        join_all(parcels.into_iter().map(|parcel| self.post(parcel))).await
+    }
+
+    async fn post(&self, parcel: Parcel<'_>) -> Outcome {
         // A configured `batch_size` must not multiply the connections.
         let _turn = self.requests.acquire().await;
-        let body = delivery.message.data.clone().unwrap_or_default();
-        let Some(headers) = self.headers(delivery, &body) else {
+        let body = parcel.body().cloned().unwrap_or_default();
+        let Some(headers) = self.headers(&parcel, &body) else {
             return Outcome::reject(
                 "HTTP cannot carry one of its headers, such as one with no name",
             );
         };
         match self.client.post(self.url.clone()).headers(headers).body(body).send().await {
             Ok(response) => {
+                if response.status() == StatusCode::PAYLOAD_TOO_LARGE {
+                    self.packer.too_large(&parcel);
+                }
                 let outcome = outcome::of_answer(response.status(), response.headers());
                 let _ = tokio::time::timeout(MAX_DRAIN_TIME, drain(response)).await;
                 outcome
@@ -88,17 +102,17 @@ impl WebhookDestination {
         }
     }
 
-    fn headers(&self, delivery: &Delivery, body: &[u8]) -> Option<HeaderMap> {
+    fn headers(&self, parcel: &Parcel<'_>, body: &[u8]) -> Option<HeaderMap> {
         let mut headers = HeaderMap::new();
         let mut add = |name: &str, value: &str| {
             headers.try_append(HeaderName::try_from(name).ok()?, value.try_into().ok()?).ok()
         };
-        for (name, value) in headers::encode(&delivery.message) {
+        for (name, value) in headers::encode(parcel) {
             add(&name, &value)?;
         }
         // Some servers refuse a POST without a length, even when it has no body.
         add(CONTENT_LENGTH.as_str(), &body.len().to_string())?;
-        let (id, timestamp) = (delivery.key(), Timestamp::now().as_second().to_string());
+        let (id, timestamp) = (parcel.key(), Timestamp::now().as_second().to_string());
         add("webhook-id", &id)?;
         add("webhook-timestamp", &timestamp)?;
         if let Some(signature) = self.signer.sign(&id, &timestamp, body) {
@@ -110,12 +124,12 @@ impl WebhookDestination {
 
 impl Destination for WebhookDestination {
     async fn send(&self, batch: &[Delivery]) -> Vec<Outcome> {
-        join_all(batch.iter().map(|delivery| self.post(delivery))).await
+        self.packer.send(batch, usize::MAX, |_| (), |parcels| self.carry(parcels)).await
     }
 
-    /// Batches of one, so that a slow request delays no other.
+    /// Batches of one request, so that a slow request delays no other.
     fn capacity(&self) -> Capacity {
-        Capacity { batch_size: 1, batches: MAX_REQUESTS, atomic: false }
+        self.packer.capacity(Capacity { batch_size: 1, batches: MAX_REQUESTS, atomic: false })
     }
 
     async fn examine(&self, _traffic: &Traffic) -> Vec<Finding> {

@@ -58,16 +58,27 @@ impl Bus {
 
     /// Publishes in order, and so that the broker drops none as a duplicate.
     pub(super) async fn publish(&self, events: impl IntoIterator<Item = Event>) {
+        self.send(1, events.into_iter().map(|event| vec![Message::new("tasks", event)])).await;
+    }
+
+    pub(super) async fn publish_pack(&self, messages: impl IntoIterator<Item = Message>) {
+        self.send(100, [Vec::from_iter(messages)]).await;
+    }
+
+    async fn send(&self, pack: usize, batches: impl IntoIterator<Item = Vec<Message>>) {
         static SENDS: AtomicU64 = AtomicU64::new(1);
+        let endpoint = self.endpoint().pack(pack);
         let destination = match self {
-            Bus::Nats(_) => Either::Nats(NatsDestination::new(&self.endpoint()).unwrap().into()),
-            Bus::Redis(_) => Either::Redis(RedisDestination::new(&self.endpoint()).unwrap().into()),
+            Bus::Nats(_) => Either::Nats(NatsDestination::new(&endpoint).unwrap().into()),
+            Bus::Redis(_) => Either::Redis(RedisDestination::new(&endpoint).unwrap().into()),
         };
-        for event in events {
-            let mut batch = [Delivery::new("out", Message::new("tasks", event))];
+        for batch in batches {
+            let mut batch =
+                Vec::from_iter(batch.into_iter().map(|message| Delivery::new("out", message)));
             batch[0].resend = SENDS.fetch_add(1, Ordering::Relaxed);
-            eventually("the broker takes the event", async || {
-                either!(&destination, to => to.send(&batch).await) == [Outcome::Delivered]
+            eventually("the broker takes the events", async || {
+                either!(&destination, to => to.send(&batch).await)
+                    == vec![Outcome::Delivered; batch.len()]
             })
             .await;
         }

@@ -4,4 +4,5 @@ mod claims;
 mod faults;
 mod fixture;
 mod operating;
+mod packs;
 mod retries;

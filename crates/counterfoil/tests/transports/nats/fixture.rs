@@ -45,62 +45,69 @@ pub(super) async fn add_stream(nats: &Nats, config: Value) {
     api(nats, &format!("STREAM.CREATE.{}", config["name"].as_str().unwrap()), config.clone()).await;
 }
 
-struct Server {
+struct Server<const PACK: usize = 1> {
     nats: Nats,
     proxy: Proxy,
 }
 
-impl Server {
+impl<const PACK: usize> Server<PACK> {
     fn endpoint(&self, password: &str) -> Endpoint {
         signed_in(&self.proxy.url(&self.nats.url()), &format!("app:{password}"))
     }
 }
 
-impl Fixture for Server {
+impl<const PACK: usize> Fixture for Server<PACK> {
     type Destination = NatsDestination;
 
     // The data alone would fit, but not with its headers.
     const TOO_BIG: Option<usize> = Some((1 << 20) - 10);
 
-    async fn start() -> Server {
+    async fn start() -> Self {
         let users = format!("authorization {{ user: app, password: {SECRET} }}");
         let nats = Nats::start_with(&users).await.unwrap();
         Server { proxy: Proxy::start(nats.port()).await.unwrap(), nats }
     }
 
     fn destination(&self) -> NatsDestination {
-        NatsDestination::new(&self.endpoint(SECRET)).unwrap()
+        self.stranger(SECRET)
     }
 
     async fn arrived(&mut self) -> Vec<Message> {
-        let count = stream_info(&self.nats, "COUNTERFOIL").await["state"]["messages"].as_u64();
         let reader = uuid::Uuid::now_v7().to_string();
         let mut input = NatsInput::new(&self.endpoint(SECRET), &reader).unwrap();
-        suite::read(&mut input, count.unwrap() as usize).await
+        suite::read_all(&mut input).await
     }
 }
 
-impl Network for Server {
+impl<const PACK: usize> Network for Server<PACK> {
     fn proxy(&self) -> &Proxy {
         &self.proxy
     }
 
     fn stranger(&self, password: &str) -> NatsDestination {
-        NatsDestination::new(&self.endpoint(password)).unwrap()
+        NatsDestination::new(&self.endpoint(password).pack(PACK)).unwrap()
     }
 }
 
-impl Readable for Server {
+impl<const PACK: usize> Readable for Server<PACK> {
     type Input = NatsInput;
 
     fn input(&self) -> NatsInput {
         NatsInput::new(&self.endpoint(SECRET), "readers").unwrap()
     }
 
-    async fn publish_foreign(&mut self, body: &'static [u8]) {
+    async fn publish_foreign(&mut self, content_type: Option<&str>, body: &[u8]) {
         let jetstream = async_nats::jetstream::new(client(&self.nats).await);
-        jetstream.publish("counterfoil.audit", body.into()).await.unwrap().await.unwrap();
+        let mut headers = async_nats::HeaderMap::new();
+        content_type.into_iter().for_each(|value| headers.insert("Content-Type", value));
+        let publishing =
+            jetstream.publish_with_headers("counterfoil.audit", headers, body.to_vec().into());
+        publishing.await.unwrap().await.unwrap();
     }
 }
 
 suite::conformance!(Server: destination, network, input);
+
+mod packed {
+    crate::suite::conformance!(super::Server<{ crate::suite::PACK }>: destination, network, input);
+}

@@ -2,6 +2,7 @@
 
 mod examining;
 mod fixture;
+mod packs;
 mod publishing;
 mod reading;
 mod sign_in;

@@ -1,6 +1,7 @@
 //! Webhooks, against an HTTP server on loopback.
 
 mod examining;
+mod packs;
 mod receiver;
 
 use std::time::Duration;
@@ -19,12 +20,12 @@ const OLD_SECRET: &str = "whsec_dGhlIHNlY3JldCB0aGF0IGlzIGxlYXZpbmc=";
 const NEW_SECRET: &str = "whsec_dGhlIHNlY3JldCB0aGF0IGlzIGFycml2aW5n";
 
 /// A receiver that checks the password and limits the body's size, behind a proxy.
-struct Site {
+struct Site<const PACK: usize = 1> {
     receiver: Receiver,
     proxy: Proxy,
 }
 
-impl Site {
+impl<const PACK: usize> Site<PACK> {
     fn status(request: &Request) -> &'static str {
         let login = BASE64_STANDARD.encode(format!("app:{SECRET}"));
         if request.header("authorization") != format!("Basic {login}") {
@@ -37,12 +38,12 @@ impl Site {
     }
 }
 
-impl Fixture for Site {
+impl<const PACK: usize> Fixture for Site<PACK> {
     type Destination = WebhookDestination;
     const TOO_BIG: Option<usize> = Some(1 << 20);
 
-    async fn start() -> Site {
-        let receiver = Receiver::answering(|request| reply(Site::status(request))).await;
+    async fn start() -> Self {
+        let receiver = Receiver::answering(|request| reply(Self::status(request))).await;
         Site { proxy: Proxy::start(receiver.port).await.unwrap(), receiver }
     }
 
@@ -52,11 +53,15 @@ impl Fixture for Site {
 
     async fn arrived(&mut self) -> Vec<Message> {
         let requests = self.receiver.requests();
-        requests.iter().filter(|r| Site::status(r) == "200 OK").map(Request::message).collect()
+        requests
+            .iter()
+            .filter(|r| Self::status(r) == "200 OK")
+            .flat_map(Request::messages)
+            .collect()
     }
 }
 
-impl Network for Site {
+impl<const PACK: usize> Network for Site<PACK> {
     fn proxy(&self) -> &Proxy {
         &self.proxy
     }
@@ -64,13 +69,17 @@ impl Network for Site {
     fn stranger(&self, password: &str) -> WebhookDestination {
         let port = self.proxy.port();
         let url = format!("http://app:{password}@127.0.0.1:{port}/{SECRET}?key={SECRET}");
-        let mut endpoint = Endpoint::new(url);
+        let mut endpoint = Endpoint::new(url).pack(PACK);
         endpoint.secrets.push(format!("whsec_{SECRET}").into());
         destination(&endpoint)
     }
 }
 
 suite::conformance!(Site: destination, network);
+
+mod packed {
+    crate::suite::conformance!(super::Site<{ crate::suite::PACK }>: destination, network);
+}
 
 fn destination(endpoint: &Endpoint) -> WebhookDestination {
     WebhookDestination::new(endpoint).unwrap()
@@ -127,6 +136,7 @@ async fn every_status_has_the_state_that_the_manual_gives_it() {
             Outcome::Defer { .. } => "`deferred`",
             Outcome::Reject { .. } => "`failed`",
             Outcome::Unavailable { .. } => "`pending`",
+            Outcome::Suspect | Outcome::Skipped => panic!("it was sent alone"),
         };
         assert_eq!(state, expected[status], "status {status}");
     }
@@ -209,7 +219,7 @@ async fn an_events_headers_cannot_steer_the_request() {
     assert_eq!(post(&destination, event.clone()).await, Outcome::Delivered);
     let request = receiver.requests().remove(0);
     assert!(names.iter().all(|&name| request.headers.get_all(name).iter().all(|v| v != "7")));
-    assert_eq!(request.message().headers, event.headers);
+    assert_eq!(request.messages()[0].headers, event.headers);
 
     let nameless = post(&destination, Event::new("t").header("", "7")).await;
     assert!(matches!(nameless, Outcome::Reject { .. }), "{nameless:?}");

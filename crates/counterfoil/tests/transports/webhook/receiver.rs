@@ -29,9 +29,10 @@ impl Request {
         self.headers[name].to_str().unwrap()
     }
 
-    pub(super) fn message(&self) -> Message {
+    pub(super) fn messages(&self) -> Vec<Message> {
         let headers = self.headers.iter().map(|(n, value)| (n.as_str(), value.to_str().unwrap()));
-        WebhookDestination::decode(&Vec::from_iter(headers), self.body.clone()).unwrap()
+        let events = WebhookDestination::decode(&Vec::from_iter(headers), self.body.clone());
+        events.into_iter().map(Result::unwrap).collect()
     }
 }
 

@@ -77,7 +77,9 @@ impl Flights {
         }
     }
 
-    pub(super) fn answered(&mut self, batch: &[Parcel]) {
+    pub(super) fn answered(&mut self, batch: &[Parcel], answer: &Answer) {
+        self.sent -=
+            answer.iter().flatten().filter(|outcome| **outcome == Outcome::Skipped).count();
         self.batches -= 1;
         self.parcels.retain(|parcel| batch.iter().all(|other| other.index() != parcel.index()));
     }

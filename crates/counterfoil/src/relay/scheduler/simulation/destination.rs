@@ -1,10 +1,15 @@
 //! A destination with outages, mishaps and events that it cannot take.
 
+use std::cell::RefCell;
+
 use fastrand::Rng;
+use futures_util::FutureExt;
 
 use super::database::{Database, Parcel};
-use super::plan::{Nature, millis};
-use crate::transport::Outcome;
+use super::plan::{Nature, Packing, millis};
+use crate::transport::pack::{self, Packer};
+use crate::transport::{Delivery, Endpoint, Outcome};
+use crate::{Event, Message};
 
 pub(super) type Answer = Result<Vec<Outcome>, String>;
 
@@ -20,6 +25,7 @@ pub(super) enum Health {
 pub(super) struct Destination {
     pub(super) health: Health,
     pub(super) atomic: bool,
+    pub(super) packing: Option<Packing>,
     /// The chance that it fails an event for no lasting reason.
     pub(super) mishaps: f32,
     /// It takes every event, whatever its nature.
@@ -29,9 +35,47 @@ pub(super) struct Destination {
 impl Destination {
     /// It accepts exactly the events for which it answers `Delivered`.
     pub(super) fn answer(&self, batch: &[Parcel], database: &Database, rng: &mut Rng) -> Answer {
-        let nature = |parcel: &Parcel| {
-            if self.cured { Nature::Good } else { database.events[parcel.index()].event.nature }
+        let Some(packing) = self.packing else { return self.answer_each(batch, database, rng) };
+        let nature = |parcel| self.nature(parcel, database);
+        if batch.iter().any(|parcel| nature(parcel) == Nature::Panics) {
+            return self.answer_each(batch, database, rng);
+        }
+        let delivery = |(index, parcel): (usize, &Parcel)| {
+            let event = database.events[parcel.index()].event;
+            let subject = (event.size % packing.subjects).to_string();
+            let named = Event::new(subject).id(index.to_string()).entity(event.entity.to_string());
+            Delivery::new("", Message::new("", named.bytes("a/b", vec![0; event.size as usize])))
         };
+        let (deliveries, rng) =
+            (Vec::from_iter(batch.iter().enumerate().map(delivery)), RefCell::new(rng));
+        // A message is taken whole, or refused whole for any one of its events.
+        let verdict = |sent: pack::Parcel<'_>| {
+            let member = |member: &&Delivery| batch[member.message.id.parse::<usize>().unwrap()];
+            let members = Vec::from_iter(sent.members().iter().map(member));
+            let outcomes = self.answer_each(&members, database, &mut rng.borrow_mut()).unwrap();
+            let refusal = outcomes.into_iter().find(|outcome| *outcome != Outcome::Delivered);
+            refusal.unwrap_or(Outcome::Delivered)
+        };
+        let carry = |sent: Vec<_>| std::future::ready(sent.into_iter().map(verdict).collect());
+        let packer = Packer::new(&Endpoint::new("").pack(packing.events)).unwrap();
+        let sending = packer.send(&deliveries, packing.bytes, |message| &message.r#type, carry);
+        let outcomes = sending.now_or_never().unwrap();
+        for (parcel, outcome) in batch.iter().zip(&outcomes) {
+            let is_blamed = matches!(outcome, Outcome::Retry { .. } | Outcome::Reject { .. });
+            let is_innocent = nature(parcel) == Nature::Good
+                && self.health == Health::Well
+                && self.mishaps == 0.0;
+            assert!(!(is_blamed && is_innocent), "blame: {parcel:?} for another in its pack");
+        }
+        Ok(outcomes)
+    }
+
+    fn nature(&self, parcel: &Parcel, database: &Database) -> Nature {
+        if self.cured { Nature::Good } else { database.events[parcel.index()].event.nature }
+    }
+
+    fn answer_each(&self, batch: &[Parcel], database: &Database, rng: &mut Rng) -> Answer {
+        let nature = |parcel: &Parcel| self.nature(parcel, database);
         let holds = |wanted| batch.iter().any(|parcel| nature(parcel) == wanted);
         let delay = (rng.u8(..4) == 0).then(|| millis(rng, 300));
         let reason = || "no".to_owned();

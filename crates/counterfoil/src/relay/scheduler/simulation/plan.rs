@@ -33,10 +33,19 @@ pub(super) struct Event {
     pub(super) nature: Nature,
 }
 
+/// How an atomic destination divides a batch into messages, if it does.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Packing {
+    pub(super) events: usize,
+    pub(super) bytes: usize,
+    pub(super) subjects: i64,
+}
+
 #[derive(Debug)]
 pub(super) struct Plan {
     pub(super) settings: Settings,
     pub(super) capacity: Capacity,
+    pub(super) packing: Option<Packing>,
     pub(super) limits: Limits,
     pub(super) lanes: usize,
     /// The most events that a read returns, and the most due rows that a load does.
@@ -68,7 +77,14 @@ impl Plan {
             span: rng.usize(1..30),
             unsaved: rng.usize(1..12),
         };
+        let atomic = rng.u8(..3) > 0;
+        let packing = Packing {
+            events: pick(rng, &[2, 3, 100]),
+            bytes: pick(rng, &[250, 700, usize::MAX]),
+            subjects: pick(rng, &[1, 1, 3]),
+        };
         Plan {
+            packing: (atomic && rng.bool()).then_some(packing),
             settings: Settings {
                 hold: rng.u8(..4) > 0,
                 max_attempts: rng.u32(1..4),
@@ -81,7 +97,7 @@ impl Plan {
             capacity: Capacity {
                 batch_size: pick(rng, &[1, 3, 100]),
                 batches: rng.usize(1..5),
-                atomic: rng.bool(),
+                atomic,
             },
             limits: pick(rng, &[tiny, Limits::default()]),
             lanes: rng.usize(1..4),

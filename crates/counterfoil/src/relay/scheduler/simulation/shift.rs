@@ -141,7 +141,7 @@ impl Shift {
         self.booking &= matches!(reply, Reply::Sent(..) | Reply::Read(..));
         match reply {
             Reply::Sent(batch, answer) => {
-                self.flights.answered(&batch.payloads);
+                self.flights.answered(&batch.payloads, &answer);
                 attempts.heard(self.fence, &batch.payloads, &answer);
                 self.scheduler.complete(batch, answer, now - self.started);
             }

@@ -59,6 +59,7 @@ impl World {
             destination: Destination {
                 health: pick(&mut rng, &[Health::Well, Health::Well, Health::Failing]),
                 atomic: plan.capacity.atomic,
+                packing: plan.packing,
                 mishaps: plan.mishaps,
                 cured: false,
             },
