@@ -56,7 +56,7 @@ impl Borrowed<'_> {
                 "SELECT CAST(json_object_agg(name, coalesce(current_setting('counterfoil.' || name, true), '')) AS text)
                  FROM unnest(CAST('{actor,tenant,correlation_id,traceparent,operation_id,attempt_id,decision_id,part,places}' AS text[])) name;
                  SELECT counterfoil.batch(set_config('counterfoil.part', ?, true)), set_config('counterfoil.places', '', true),
-                        counterfoil.set_context?",
+                        set_config('counterfoil.more_context', 'set', true), counterfoil.set_context?",
                 batch,
                 context,
             ))

@@ -34,9 +34,6 @@ END $$;
 CREATE FUNCTION counterfoil.differ(a text, b text) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN a IS DISTINCT FROM b COLLATE "C";
 
-CREATE FUNCTION counterfoil.clock() RETURNS bigint LANGUAGE sql
-RETURN (date_part('epoch', clock_timestamp()) * 1000000)::bigint;
-
 -- A mutation batch id. It needs nothing stored, and no caller can name another transaction's.
 -- `part` sets an audited call apart from the rest of its transaction.
 CREATE FUNCTION counterfoil.batch(part text) RETURNS text LANGUAGE sql STABLE

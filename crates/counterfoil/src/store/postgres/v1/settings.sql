@@ -15,3 +15,7 @@ VALUES (1, coalesce({source}, 'source-' || right(gen_random_uuid()::text, 12)), 
 -- Columns that end in _us count microseconds since 1970, on this clock.
 CREATE FUNCTION counterfoil.now() RETURNS bigint LANGUAGE sql STABLE
 RETURN (extract(epoch FROM statement_timestamp()) * 1000000)::bigint;
+
+-- The same clock, as it moves during a statement.
+CREATE FUNCTION counterfoil.clock() RETURNS bigint LANGUAGE sql
+RETURN (date_part('epoch', clock_timestamp()) * 1000000)::bigint;
