@@ -2,13 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use sqlx::{
-    AssertSqlSafe, Connection, PgConnection, SqlSafeStr, SqlStr, SqliteConnection, raw_sql,
-};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, SqlSafeStr, SqlStr, SqliteConnection};
 
-use super::session::{DEADLINE, decode, within};
+use super::rows::fetch;
+use super::session::{DEADLINE, within};
 use super::sql::{Sql, sql};
-use super::{Dialect, EventRow, Row, classify, unmigrated};
+use super::{Dialect, EventRow, Row, classify, events, unmigrated};
 use crate::{Error, ErrorKind, Message, Result};
 
 /// How long after its handler's deadline the server waits for a client that has frozen.
@@ -125,23 +124,24 @@ impl Borrowed<'_> {
     pub(crate) async fn staged(mut self) -> Result<Vec<Message>> {
         let source = self.all::<(String,)>(sql!("SELECT source FROM counterfoil.settings"));
         let (source,) = source.await?.pop().ok_or_else(unmigrated)?;
-        let rows = self.all::<EventRow>(sql!("SELECT * FROM counterfoil.events ORDER BY seq"));
+        let rows = self.all::<EventRow>(events::whole(sql!("true")));
         Ok(rows.await?.into_iter().map(|row| row.into_message(&source, None)).collect())
     }
 
     pub(super) async fn all<T: Row>(&mut self, statement: Sql) -> Result<Vec<T>> {
-        let text = |dialect| {
-            let mut text = String::new();
-            statement.render(dialect, &mut text);
-            raw_sql(AssertSqlSafe(text))
+        let (mut text, mut rows) = (String::new(), Vec::new());
+        statement.render(self.dialect(), &mut text);
+        let connection = match self {
+            Borrowed::Postgres(connection) => Borrowed::Postgres(connection),
+            Borrowed::Sqlite(connection) => Borrowed::Sqlite(connection),
         };
+        fetch(connection, text, &mut rows).await.map_err(classify).map(|()| rows)
+    }
+
+    pub(super) fn dialect(&self) -> Dialect {
         match self {
-            Borrowed::Postgres(connection) => {
-                decode(text(Dialect::Postgres).fetch_all(&mut **connection).await.map_err(classify))
-            }
-            Borrowed::Sqlite(connection) => {
-                decode(text(Dialect::Sqlite).fetch_all(&mut **connection).await.map_err(classify))
-            }
+            Borrowed::Postgres(_) => Dialect::Postgres,
+            Borrowed::Sqlite(_) => Dialect::Sqlite,
         }
     }
 }

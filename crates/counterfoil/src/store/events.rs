@@ -9,6 +9,7 @@ use sqlx::{Decode, Postgres, Sqlite, Type};
 
 use super::Session;
 use super::capture::RECEIPT;
+use super::rows::row_in_order;
 use super::sql::{Sql, Value, sql};
 use crate::event::{JSON, YEAR_ONE};
 use crate::{Error, Event, Message, Result};
@@ -17,24 +18,25 @@ const FIELDS: &str =
     "SELECT seq, size, staged_us, occurred_us, topic, id, type, entity, actor, tenant,
                              correlation_id, traceparent, headers, content_type, ";
 
-#[derive(sqlx::FromRow)]
-pub(crate) struct EventRow {
-    pub(crate) seq: i64,
-    pub(crate) size: i64,
-    pub(crate) staged_us: i64,
-    occurred_us: i64,
-    pub(crate) topic: String,
-    id: Raw,
-    r#type: Raw,
-    entity: Option<Raw>,
-    actor: Option<Raw>,
-    tenant: Option<Raw>,
-    correlation_id: Option<Raw>,
-    traceparent: Option<Raw>,
-    headers: Option<Raw>,
-    content_type: Option<Raw>,
-    data: Option<Raw>,
-    bytes: Option<Vec<u8>>,
+row_in_order! {
+    pub(crate) struct EventRow {
+        pub(crate) seq: i64,
+        pub(crate) size: i64,
+        pub(crate) staged_us: i64,
+        occurred_us: i64,
+        pub(crate) topic: String,
+        id: Raw,
+        r#type: Raw,
+        entity: Option<Raw>,
+        actor: Option<Raw>,
+        tenant: Option<Raw>,
+        correlation_id: Option<Raw>,
+        traceparent: Option<Raw>,
+        headers: Option<Raw>,
+        content_type: Option<Raw>,
+        data: Option<Raw>,
+        bytes: Option<Vec<u8>>,
+    }
 }
 
 impl EventRow {
@@ -152,8 +154,7 @@ pub(crate) struct TopicCount {
 impl Session {
     /// Whole events, in the order of their row numbers. The caller bounds their size.
     pub(crate) async fn events(&mut self, seqs: Seqs<'_>) -> Result<Vec<EventRow>> {
-        let select = sql!(FIELDS).then(sql!("data, bytes FROM counterfoil.events WHERE "));
-        self.all(select.then(seqs.condition()).then(sql!(" ORDER BY seq"))).await
+        self.all(whole(seqs.condition())).await
     }
 
     /// Events without their payloads, in the order of their row numbers.
@@ -216,6 +217,11 @@ impl Session {
         ))
         .await
     }
+}
+
+pub(super) fn whole(condition: Sql) -> Sql {
+    let select = sql!(FIELDS).then(sql!("data, bytes FROM counterfoil.events WHERE "));
+    select.then(condition).then(sql!(" ORDER BY seq"))
 }
 
 fn receipt_member(batch: &str) -> String {

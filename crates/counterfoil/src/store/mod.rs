@@ -21,6 +21,7 @@ mod parked;
 mod postgres;
 mod pruning;
 mod roles;
+mod rows;
 mod schema;
 mod seals;
 mod session;
@@ -30,9 +31,6 @@ mod trail;
 mod trail_reads;
 mod tree;
 mod troubles;
-
-use sqlx::postgres::PgRow;
-use sqlx::sqlite::SqliteRow;
 
 pub(crate) use adopt::OutboxColumns;
 pub(crate) use arrivals::{Arrival, Explanation};
@@ -58,6 +56,8 @@ pub(crate) use trail_reads::{Flaw, TrailFilter};
 pub(crate) use tree::{HeadRow, NodeRow};
 pub(crate) use troubles::Part;
 
+use rows::Row;
+
 use crate::{Error, ErrorKind, Result};
 
 /// Which database it is.
@@ -76,11 +76,6 @@ impl Dialect {
         }
     }
 }
-
-/// What can be read from a row of either database.
-trait Row: for<'r> sqlx::FromRow<'r, PgRow> + for<'r> sqlx::FromRow<'r, SqliteRow> + Send {}
-
-impl<T: for<'r> sqlx::FromRow<'r, PgRow> + for<'r> sqlx::FromRow<'r, SqliteRow> + Send> Row for T {}
 
 /// Bounds a read in bytes. It admits one row too many, so a huge row is never stuck.
 pub(crate) struct Budget(i64);

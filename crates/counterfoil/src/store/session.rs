@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::{AssertSqlSafe, raw_sql};
+use futures_util::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::borrowed::Borrowed;
 use super::database::{Connection, Pool};
+use super::rows::{self, Rows};
 use super::sql::{Sql, Value, sql};
 use super::sqlite::turns::Turn;
 use super::{Database, Dialect, Row, classify, postgres, sqlite};
@@ -163,17 +165,20 @@ impl Session {
 
     /// Runs text that is already in this database's own SQL.
     pub(super) async fn run<T: Row>(&mut self, text: String) -> Result<Vec<T>> {
-        let statement = raw_sql(AssertSqlSafe(text));
-        let (deadline, connection) = self.start();
-        let rows = match connection {
-            Connection::Postgres(connection) => {
-                decode(within(deadline, statement.fetch_all(connection)).await)
-            }
-            Connection::Sqlite(connection) => {
-                decode(within(deadline, statement.fetch_all(connection)).await)
-            }
-        };
-        self.finish(rows)
+        let mut rows = Vec::new();
+        self.fetch(text, &mut rows).await.map(|()| rows)
+    }
+
+    fn fetch<'a>(&'a mut self, text: String, rows: &'a mut dyn Rows) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let (deadline, connection) = self.start();
+            let connection = match connection {
+                Connection::Postgres(connection) => Borrowed::Postgres(connection),
+                Connection::Sqlite(connection) => Borrowed::Sqlite(connection),
+            };
+            let fetched = within(deadline, rows::fetch(connection, text, rows)).await;
+            self.finish(fetched)
+        })
     }
 
     /// Inserts many rows, with their values bound and not spelled out.
@@ -234,12 +239,6 @@ impl Drop for Session {
             self.pool.put_back(connection);
         }
     }
-}
-
-pub(super) fn decode<R: sqlx::Row, T: for<'r> sqlx::FromRow<'r, R>>(
-    rows: Result<Vec<R>>,
-) -> Result<Vec<T>> {
-    rows?.into_iter().map(|row| T::from_row(&row).map_err(classify)).collect()
 }
 
 async fn permit(permits: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {

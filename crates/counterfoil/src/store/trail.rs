@@ -8,6 +8,9 @@ use super::{Session, events};
 use crate::Result;
 use crate::trail::Record;
 
+/// Up to this many are looked up in less time than a round trip takes.
+const FEW_IDS: usize = 50;
+
 const COLUMNS: [Column; 21] = [
     ("\"index\"", "bigint"),
     ("occurred_at", "timestamptz"),
@@ -69,7 +72,16 @@ impl Session {
     }
 
     /// The records that have one of these ids, from any source.
-    pub(crate) async fn known(&mut self, ids: impl Iterator<Item = &str>) -> Result<Vec<Known>> {
+    pub(crate) async fn known(&mut self, mut ids: Vec<&str>) -> Result<Vec<Known>> {
+        // Most ids rise with time, so one look at the index rules out most of a batch.
+        if let Some(&last) = ids.iter().max().filter(|_| ids.len() > FEW_IDS) {
+            let below = sql!("SELECT max(id) FROM counterfoil.trail WHERE id <= ?", last);
+            let highest: Option<String> = self.column(below).await?.pop().flatten();
+            ids.retain(|&id| Some(id) <= highest.as_deref());
+        }
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
         let ids = Value::list(ids);
         self.all(sql!(
             "SELECT source, id, topic, type, CAST(occurred_at AS text) AS occurred_at, salt, digest

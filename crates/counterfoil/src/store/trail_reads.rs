@@ -7,6 +7,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use sqlx::FromRow;
 
+use super::rows::row_in_order;
 use super::sql::{Sql, Value, sql};
 use super::{Budget, Dialect, Session, damaged, events};
 use crate::event::YEAR_ONE;
@@ -32,30 +33,31 @@ pub(crate) struct Flaw {
     pub(crate) what: &'static str,
 }
 
-#[derive(FromRow)]
-struct Stored {
-    index: i64,
-    occurred_at: String,
-    recorded_at: String,
-    position: Option<i64>,
-    size: i64,
-    erased_by: Option<i64>,
-    source: String,
-    id: String,
-    topic: String,
-    r#type: String,
-    entity: Option<String>,
-    actor: Option<String>,
-    tenant: Option<String>,
-    correlation_id: Option<String>,
-    traceparent: Option<String>,
-    headers: Option<String>,
-    content_type: Option<String>,
-    data: Option<String>,
-    bytes: Option<Vec<u8>>,
-    salt: Option<Vec<u8>>,
-    digest: Vec<u8>,
-    leaf: Vec<u8>,
+row_in_order! {
+    struct Stored {
+        index: i64,
+        occurred_at: String,
+        recorded_at: String,
+        position: Option<i64>,
+        size: i64,
+        erased_by: Option<i64>,
+        source: String,
+        id: String,
+        topic: String,
+        r#type: String,
+        entity: Option<String>,
+        actor: Option<String>,
+        tenant: Option<String>,
+        correlation_id: Option<String>,
+        traceparent: Option<String>,
+        headers: Option<String>,
+        content_type: Option<String>,
+        data: Option<String>,
+        bytes: Option<Vec<u8>>,
+        salt: Option<Vec<u8>>,
+        digest: Vec<u8>,
+        leaf: Vec<u8>,
+    }
 }
 
 /// A row, or the index of one with a value of the wrong type, so that it can be named.

@@ -141,6 +141,9 @@ pub(super) async fn append_new(writer: &mut Writer, entries: Vec<Entry>) -> Resu
                 .map(|(_, index)| index),
         );
     }
+    if indexes.is_empty() {
+        return writer.append_in_halves(entries).await;
+    }
     writer.append(entries).await?;
     writer
         .erase(&indexes, "counterfoil", "its content was erased before it reached the trail")

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
+use super::arrivals::Arrivals;
 use super::writer::{Entry, Writer};
-use super::{CONSUMER, OWN, Trail, apart, arrivals, leaf};
+use super::{CONSUMER, OWN, Trail, apart, leaf};
 use crate::store::{Known, Session};
 use crate::transport::{Capacity, Delivery, Destination, Outcome, Received, Unreadable};
 use crate::{Message, Result};
@@ -33,7 +34,8 @@ enum Verdict {
 }
 
 impl Trail {
-    /// Appends a batch in one transaction, in order. When it returns, all of it is on disk.
+    /// Appends a batch in order. When it succeeds, all of it is on disk. After an error the start
+    /// of a large batch may be, so append all of it again.
     pub async fn append(&self, batch: impl IntoIterator<Item = Received>) -> Result<Appended> {
         let (mut messages, mut unreadable) = (Vec::new(), Vec::new());
         for received in batch {
@@ -60,11 +62,11 @@ impl Trail {
                     .await?;
             }
         }
-        let now_us = writer.now.as_microsecond();
-        arrivals::note(&mut writer.session, &entries, now_us).await?;
         let mut verdicts = verdicts.iter();
-        entries.retain(|_| verdicts.next() == Some(&Verdict::New));
+        let again: Vec<_> =
+            entries.extract_if(.., |_| verdicts.next() != Some(&Verdict::New)).collect();
         apart::append_new(&mut writer, entries).await?;
+        Arrivals::of(&again).note(&mut writer.session, writer.now).await?;
         apart::keep_unreadable(&mut writer.session, unreadable).await?;
         writer.session.count_for(CONSUMER, appended.duplicates, 0).await?;
         writer.session.commit().await.map(|()| appended)
@@ -73,7 +75,7 @@ impl Trail {
 
 /// A verdict for each entry. It is the unique constraint that has the last word on duplicates.
 async fn judge(session: &mut Session, entries: &[Entry]) -> Result<Vec<Verdict>> {
-    let known = session.known(entries.iter().map(|entry| &*entry.message.id)).await?;
+    let known = session.known(entries.iter().map(|entry| &*entry.message.id).collect()).await?;
     let known: HashMap<_, _> =
         known.iter().map(|known| ((&*known.source, &*known.id), known)).collect();
     let mut firsts = HashMap::<_, &Message>::with_capacity(entries.len());

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::writer::Entry;
@@ -17,51 +18,59 @@ struct Discarded {
     positions: Vec<[i64; 2]>,
 }
 
-/// Call it under the trail's lock, in the transaction that stores the messages.
-pub(super) async fn note(session: &mut Session, entries: &[Entry], now_us: i64) -> Result<()> {
-    let mut positions = BTreeMap::<_, Vec<_>>::new();
-    for Entry { message, .. } in entries {
-        if let Some(position) = message.position {
-            positions
-                .entry((&message.source, &message.topic))
-                .or_default()
-                .push(position.cast_signed());
+/// What some messages tell of their sources' positions.
+pub(super) struct Arrivals {
+    positions: BTreeMap<(String, String), Vec<i64>>,
+    /// Each with the source and the id of the event that tells of it.
+    discards: Vec<(String, String, Discarded)>,
+}
+
+impl Arrivals {
+    pub(super) fn of(entries: &[Entry]) -> Arrivals {
+        let (mut positions, mut discards) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for Entry { message, .. } in entries {
+            if let Some(position) = message.position {
+                let key = (&message.source, &message.topic);
+                positions.entry(key).or_default().push(position.cast_signed());
+            }
+            if message.r#type == DISCARD
+                && let Ok(discarded) = message.json::<Discarded>()
+                && message.via.is_some()
+                && (discarded.destination.is_none() || discarded.destination == message.via)
+            {
+                discards.push((message.source.clone(), message.id.clone(), discarded));
+            }
         }
-        if message.r#type == DISCARD
-            && let Ok(Discarded { destination, topic, mut positions }) = message.json()
-            && message.via.is_some()
-            && (destination.is_none() || destination == message.via)
-        {
-            let source = &message.source;
+        let positions = positions.into_iter();
+        let owned = positions.map(|((source, topic), all)| ((source.clone(), topic.clone()), all));
+        Arrivals { positions: owned.collect(), discards }
+    }
+
+    /// Call it under the trail's lock, in the transaction that stores the messages.
+    pub(super) async fn note(self, session: &mut Session, now: Timestamp) -> Result<()> {
+        for (source, id, Discarded { topic, mut positions, .. }) in self.discards {
             positions.retain(|&[low, high]| {
                 0 < low && low <= high && source.len() + topic.len() <= 2000
             });
-            session
-                .explain(
-                    source,
-                    &topic,
-                    &positions,
-                    &format!("discarded; see the event {}", message.id),
-                )
-                .await?;
+            let reason = format!("discarded; see the event {id}");
+            session.explain(&source, &topic, &positions, &reason).await?;
         }
+        for ((source, topic), mut positions) in self.positions {
+            positions.sort_unstable();
+            let (low, high) = (positions[0], positions[positions.len() - 1]);
+            let old = session.arrivals_near(&source, &topic, low, high).await?;
+            let runs = positions.chunk_by(|a, b| b - a <= 1).map(|run| Arrival {
+                source: source.clone(),
+                topic: topic.clone(),
+                low: run[0],
+                high: run[run.len() - 1],
+                since_us: now.as_microsecond(),
+            });
+            let merged = merge(old.iter().cloned().chain(runs).collect());
+            session.replace_arrivals(&without(&old, &merged), &without(&merged, &old)).await?;
+        }
+        Ok(())
     }
-    for ((source, topic), mut positions) in positions {
-        positions.sort_unstable();
-        let old = session
-            .arrivals_near(source, topic, positions[0], positions[positions.len() - 1])
-            .await?;
-        let runs = positions.chunk_by(|a, b| b - a <= 1).map(|run| Arrival {
-            source: source.clone(),
-            topic: topic.clone(),
-            low: run[0],
-            high: run[run.len() - 1],
-            since_us: now_us,
-        });
-        let merged = merge(old.iter().cloned().chain(runs).collect());
-        session.replace_arrivals(&without(&old, &merged), &without(&merged, &old)).await?;
-    }
-    Ok(())
 }
 
 fn merge(mut ranges: Vec<Arrival>) -> Vec<Arrival> {

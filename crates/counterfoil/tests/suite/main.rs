@@ -11,6 +11,7 @@ mod completeness;
 mod delivery;
 #[cfg(all(feature = "nats", feature = "redis"))]
 mod inbox;
+mod large_appends;
 mod moves;
 mod postgres_tls;
 mod roles;

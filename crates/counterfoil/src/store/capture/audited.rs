@@ -16,13 +16,6 @@ pub(crate) struct Entered {
 }
 
 impl Borrowed<'_> {
-    fn dialect(&self) -> Dialect {
-        match self {
-            Borrowed::Postgres(_) => Dialect::Postgres,
-            Borrowed::Sqlite(_) => Dialect::Sqlite,
-        }
-    }
-
     /// The statement that starts a transaction of our own.
     pub(crate) async fn own_begin(&mut self) -> Result<&'static str> {
         if self.dialect() == Dialect::Sqlite {
