@@ -46,3 +46,29 @@ need() (
     done
     [ $# -eq 0 ] || apt_install "$@"
 )
+
+# conda_install PREFIX SPEC...: installs packages from conda-forge.
+conda_install() (
+    prefix=$1
+    shift
+    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$@" >&2 ||
+        { echo "Cannot install $* from conda-forge, which takes micromamba" >&2 && exit 1; }
+)
+
+# need_conda PROGRAM=VERSION...: like `need`, for programs that Debian lacks. It adds them to PATH.
+need_conda() {
+    for spec; do
+        PATH=$PATH:$COUNTERFOIL_CACHE/${spec%%=*}/bin
+        command -v "${spec%%=*}" >/dev/null || conda_install "$COUNTERFOIL_CACHE/${spec%%=*}" "$spec"
+    done
+}
+
+# stages_lightly CARGO_TREE_OPTION...: fails if that package depends on a broker's client or a web library.
+stages_lightly() (
+    tree=$(cargo tree --edges no-dev --prefix none "$@") || exit 1
+    heavy='amq-|askama|async-nats|axum|h2|http|hyper|lapin|nkeys|prometheus|rdkafka|redis|reqwest|tower|utoipa'
+    if echo "$tree" | grep -E "^($heavy)" >&2; then
+        echo "A user who only stages would build these; put them behind a feature" >&2
+        exit 1
+    fi
+)

@@ -4,6 +4,7 @@ mod demo;
 mod doctor;
 mod drill;
 mod inbox;
+mod manual;
 mod migrate;
 mod outbox;
 mod run;
@@ -51,6 +52,10 @@ pub(crate) enum Command {
     Doctor(doctor::Args),
     /// Cause real failures on throwaway servers and print the evidence; exit with 1 on any loss
     Drill(drill::Args),
+    /// Print the script that completes these commands in a shell
+    Completions(manual::CompletionsArgs),
+    /// Print the man page, or write one for each command into a folder
+    Man(manual::ManArgs),
 }
 
 impl Command {
@@ -70,6 +75,8 @@ impl Command {
             Command::Unwatch(target) => watch::unwatch(target, &config()?, json).await?,
             Command::Trail(command) => trail::run(command, &config()?, json).await?,
             Command::Verify(args) => return verify::run(args, global).await,
+            Command::Completions(args) => manual::completions(args)?,
+            Command::Man(args) => manual::man(args)?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -1,10 +1,10 @@
 //! `watch`, `unwatch` and `verify --receipt`, with a writer that knows only SQL.
 
 use serde_json::json;
-use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection, raw_sql};
 
 use crate::scrape::Target;
 use crate::support::{Site, assert_has, assert_mentions, both_stores, json_lines};
+use crate::writer::{sql, write_as};
 
 const USERS: &str = "CREATE TABLE users (id text PRIMARY KEY, ssn text, bio text, notes text, password text, token_count integer)";
 
@@ -17,27 +17,6 @@ async fn site(url: &str) -> Site {
     let site = Site::with(&config).env("COUNTERFOIL_LOG", "trace").migrated().await;
     sql(&site, url, USERS).await;
     site
-}
-
-async fn sql(site: &Site, url: &str, statements: &str) {
-    let statements = raw_sql(AssertSqlSafe(statements.to_owned()));
-    if url.starts_with("sqlite") {
-        let url = format!("sqlite://{}", site.path("app.db").display());
-        statements.execute(&mut SqliteConnection::connect(&url).await.unwrap()).await.unwrap();
-    } else {
-        statements.execute(&mut PgConnection::connect(url).await.unwrap()).await.unwrap();
-    }
-}
-
-async fn write_as(site: &Site, url: &str, actor: &str, writes: &str) {
-    let statements = if url.starts_with("sqlite") {
-        format!(
-            "INSERT INTO counterfoil_context (actor) VALUES ('{actor}'); {writes}; DELETE FROM counterfoil_context"
-        )
-    } else {
-        format!("SELECT counterfoil.set_context(actor => '{actor}'); {writes}")
-    };
-    sql(site, url, &format!("BEGIN; {statements}; COMMIT")).await;
 }
 
 #[tokio::test]
