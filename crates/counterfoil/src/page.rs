@@ -17,6 +17,7 @@ pub struct Paging {
 
 /// Part of a list. It may hold fewer items than asked for and still have a `next`.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Page<T> {
     /// The items.

@@ -221,9 +221,9 @@ fn endpoint(
 }
 
 /// A list of what is allowed. Were an empty one to mean "all", removing its last entry would let everything through.
-pub(crate) fn some<'de, D: serde::Deserializer<'de>>(
+pub(crate) fn some<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
-) -> Result<Vec<String>, D::Error> {
+) -> Result<Vec<T>, D::Error> {
     let list = Vec::deserialize(deserializer)?;
     if list.is_empty() {
         return Err(serde::de::Error::custom("the list is empty; leave the key out to allow all"));

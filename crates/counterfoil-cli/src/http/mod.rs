@@ -1,9 +1,14 @@
 //! The HTTP server: its settings, what its handlers share, and where their routes meet.
 
 mod access;
+mod api;
+mod connections;
 mod examine;
+mod health;
+mod intake;
 mod metrics;
 mod problem;
+mod rules;
 mod tokens;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,23 +16,25 @@ use std::sync::Arc;
 
 pub(crate) use access::{Access, Format, Intent};
 use anyhow::{Context, Result};
-use axum::routing::post;
-use axum::{Json, Router};
+use axum::{Router, middleware};
 use counterfoil::relay::Meter;
-use counterfoil::transport::Question;
+use counterfoil::trail::Trail;
+use intake::Intake;
 pub(crate) use problem::Problem;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 pub(crate) use tokens::{Caller, Role, random};
 use tokens::{Made, Token, Tokens};
 use tokio::net::TcpListener;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, Databases, wrong};
 use crate::output;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7171";
+/// Callers share the relay's connections to the database, and must leave it most of them.
+const SLOW_READS: usize = 3;
 
 /// The config's `[http]`.
 #[derive(Deserialize)]
@@ -44,6 +51,9 @@ pub(crate) struct Shared {
     pub(crate) databases: Databases,
     meter: Meter,
     tokens: Tokens,
+    intake: Option<Intake>,
+    slow_reads: Semaphore,
+    probing: Mutex<()>,
     signing: Mutex<()>,
     verifying: Mutex<()>,
 }
@@ -55,13 +65,12 @@ pub(crate) struct Server {
 }
 
 fn routes(shared: &Arc<Shared>) -> Router {
-    let confirm = async |access: Access, Json(question): Json<Question>| {
-        access.confirm(&question).await.map(Json)
-    };
     Router::new()
-        .route(Question::PATH, post(confirm))
         .route("/metrics", metrics::route())
+        .merge(api::routes(shared))
+        .merge(health::routes())
         .fallback(async || Problem::not_found("there is nothing at this path"))
+        .layer(middleware::from_fn(rules::apply))
         .with_state(shared.clone())
 }
 
@@ -97,12 +106,15 @@ impl Server {
             .await
             .with_context(|| format!("cannot listen on {address}"))?;
         tracing::info!(address = %listener.local_addr()?, "serving HTTP");
-        let (signing, verifying) = Default::default();
+        let (probing, signing, verifying) = Default::default();
         let shared = Shared {
             config: config.clone(),
             databases: databases.clone(),
             meter,
             tokens,
+            intake: databases.trail.as_ref().map(|database| Intake::start(Trail::new(database))),
+            slow_reads: Semaphore::new(SLOW_READS),
+            probing,
             signing,
             verifying,
         };
@@ -128,7 +140,6 @@ impl Server {
 
     /// Serves until `stop`, and then lets the requests under way end.
     pub(crate) async fn serve(self, stop: CancellationToken) {
-        let serving = axum::serve(self.listener, routes(&self.shared));
-        _ = serving.with_graceful_shutdown(stop.cancelled_owned()).await;
+        connections::serve(self.listener, routes(&self.shared), stop).await;
     }
 }

@@ -2,10 +2,13 @@
 
 use std::fmt::Display;
 
+use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use counterfoil::{Error, ErrorKind};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 pub(super) const PROBLEM_JSON: &str = "application/problem+json";
 
@@ -14,6 +17,18 @@ pub(crate) struct Problem {
     pub(crate) status: StatusCode,
     /// The cause and the fix, in words.
     pub(crate) detail: String,
+}
+
+/// What went wrong.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Problem)]
+pub(super) struct Written {
+    /// The HTTP status.
+    status: u16,
+    /// The name of that status.
+    title: &'static str,
+    /// The cause and the fix, in words.
+    detail: String,
 }
 
 impl Problem {
@@ -27,6 +42,10 @@ impl Problem {
 
     pub(crate) fn forbidden(detail: impl Display) -> Problem {
         Problem::new(StatusCode::FORBIDDEN, detail)
+    }
+
+    pub(crate) fn unavailable(detail: impl Display) -> Problem {
+        Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail)
     }
 
     pub(crate) fn not_found(detail: impl Display) -> Problem {
@@ -61,9 +80,13 @@ impl From<anyhow::Error> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let Problem { status, detail } = self;
-        let body = serde_json::json!({ "status": status.as_u16(), "title": status.canonical_reason(), "detail": detail });
+        let body = Written {
+            status: status.as_u16(),
+            title: status.canonical_reason().unwrap_or_default(),
+            detail,
+        };
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (status, challenge, [(CONTENT_TYPE, PROBLEM_JSON)], body.to_string()).into_response()
+        (status, challenge, [(CONTENT_TYPE, PROBLEM_JSON)], Json(body)).into_response()
     }
 }

@@ -5,11 +5,13 @@ use counterfoil::outbox::{Filter, State};
 use counterfoil::trail::Query;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
+use utoipa::{IntoParams, ToSchema};
 
 use crate::time;
 
-#[derive(clap::Args, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(clap::Args, Default, Deserialize, IntoParams, ToSchema)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct RecordFilter {
     /// What it happened to, such as task/42
     #[arg(long)]
@@ -34,11 +36,15 @@ pub(crate) struct RecordFilter {
     id: Option<String>,
     /// At or after: 2026-10-01 (UTC), 2026-10-01T09:30+02:00, or 7d for seven days ago
     #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    #[serde(deserialize_with = "moment")]
+    #[serde(default, deserialize_with = "moment")]
+    #[param(value_type = Option<String>, example = "2020-10-01")]
+    #[schema(value_type = Option<String>, example = "2020-10-01")]
     since: Option<Timestamp>,
     /// Before this time
     #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    #[serde(deserialize_with = "moment")]
+    #[serde(default, deserialize_with = "moment")]
+    #[param(value_type = Option<String>, example = "2020-10-01")]
+    #[schema(value_type = Option<String>, example = "2020-10-01")]
     until: Option<Timestamp>,
 }
 
@@ -61,11 +67,15 @@ impl From<RecordFilter> for Query {
     }
 }
 
-#[derive(clap::Args, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(clap::Args, Default, Deserialize, IntoParams, ToSchema)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct DeliveryFilter {
     /// Only the events with these ids
     #[arg(value_name = "ID")]
+    #[serde(default, deserialize_with = "crate::config::some")]
+    #[param(ignore)]
+    #[schema(min_items = 1)]
     ids: Vec<String>,
     /// pending, delivered, retryable_failure, deferred, failed, dead_lettered, held or discarded
     #[arg(long)]
@@ -93,11 +103,15 @@ pub(crate) struct DeliveryFilter {
     batch: Option<String>,
     /// Occurred at or after: 2026-10-01 (UTC), 2026-10-01T09:30+02:00, or 7d for seven days ago
     #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    #[serde(deserialize_with = "moment")]
+    #[serde(default, deserialize_with = "moment")]
+    #[param(value_type = Option<String>, example = "2020-10-01")]
+    #[schema(value_type = Option<String>, example = "2020-10-01")]
     since: Option<Timestamp>,
     /// Occurred before this time
     #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    #[serde(deserialize_with = "moment")]
+    #[serde(default, deserialize_with = "moment")]
+    #[param(value_type = Option<String>, example = "2020-10-01")]
+    #[schema(value_type = Option<String>, example = "2020-10-01")]
     until: Option<Timestamp>,
 }
 
@@ -133,11 +147,15 @@ impl From<DeliveryFilter> for Filter {
     }
 }
 
-#[derive(clap::Args, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(clap::Args, Default, Deserialize, IntoParams, ToSchema)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct MessageFilter {
     /// Only the messages with these numbers
     #[arg(value_name = "NUMBER")]
+    #[serde(default, deserialize_with = "crate::config::some")]
+    #[param(ignore)]
+    #[schema(min_items = 1)]
     numbers: Vec<i64>,
     /// The consumer's name
     #[arg(long, value_name = "NAME")]

@@ -4,6 +4,7 @@ pub(crate) mod changes;
 pub(crate) mod completeness;
 pub(crate) mod filters;
 pub(crate) mod holes;
+pub(crate) mod proofs;
 pub(crate) mod records;
 pub(crate) mod signing;
 pub(crate) mod status;

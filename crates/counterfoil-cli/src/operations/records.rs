@@ -6,8 +6,8 @@ use base64::prelude::BASE64_STANDARD;
 use counterfoil::trail::{Change, Query, Record, Trail};
 use counterfoil::{Error, ErrorKind, Page, Paging};
 use serde::Serialize;
+use utoipa::ToSchema;
 
-use crate::config::wrong;
 use crate::output::{self, cell};
 
 const CSV_HEADER: [&str; 19] = [
@@ -33,7 +33,7 @@ const CSV_HEADER: [&str; 19] = [
 ];
 
 /// A page of a search.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(crate) struct Found {
     items: Vec<Item>,
     /// Where the next page starts, if there may be one.
@@ -41,7 +41,8 @@ pub(crate) struct Found {
 }
 
 /// A record, with what it changed if it is a captured change.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = FoundRecord)]
 pub(crate) struct Item {
     #[serde(flatten)]
     record: Record,
@@ -72,10 +73,14 @@ pub(crate) async fn find(trail: &Trail, query: Query) -> Result<u64> {
         [record] if page.next.is_none() => Ok(record.index),
         records => {
             let sources: Vec<_> = records.iter().map(|record| &*record.event.source).collect();
-            Err(wrong(format_args!(
-                "several sources have an event {id}; choose with --source among {}",
-                sources.join(", ")
-            )))
+            Err(Error::new(
+                ErrorKind::Invalid,
+                format_args!(
+                    "several sources have an event {id}; name its source, one of {}",
+                    sources.join(", ")
+                ),
+            )
+            .into())
         }
     }
 }

@@ -10,7 +10,8 @@ use serde::Serialize;
 use crate::config::{Config, Databases};
 use crate::wiring;
 
-#[derive(Serialize)]
+/// The health of the destinations, the consumers, the watched tables and the trail.
+#[derive(Serialize, utoipa::ToSchema)]
 pub(crate) struct Status {
     pub(crate) healthy: bool,
     pub(crate) source: Option<String>,

@@ -47,6 +47,7 @@ pub struct Capture {
 
 /// A watched table.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Watched {
     /// Its name in the events.
@@ -58,6 +59,7 @@ pub struct Watched {
     /// The columns of its key.
     pub key: Vec<String>,
     /// What is stored of each column.
+    #[cfg_attr(feature = "openapi", schema(value_type = BTreeMap<String, serde_json::Value>))]
     pub columns: BTreeMap<String, Policy>,
     /// The topic of its change events.
     pub topic: String,
@@ -71,6 +73,7 @@ pub struct Watched {
 
 /// How a watched table's triggers stand.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = WatchCondition))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Condition {

@@ -9,6 +9,7 @@ use crate::Error;
 
 /// Where an event stands with one destination.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(rename_all = "snake_case"))]
 #[serde(try_from = "String")]
 pub enum State {
     /// Committed and not yet acknowledged, also during an outage.

@@ -30,6 +30,7 @@ pub struct Filter {
 
 /// A message that a consumer has acknowledged and not applied.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = InboxEntry))]
 #[non_exhaustive]
 pub struct Entry {
     /// Its number in this inbox. A message that is not an event has no other name.
@@ -57,12 +58,14 @@ pub struct Entry {
 
 /// A message as it arrived.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Raw {
     /// Its headers.
     pub headers: Vec<(String, String)>,
     /// Its body, which serializes as base64.
     #[serde(serialize_with = "base64")]
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub body: Vec<u8>,
 }
 

@@ -9,6 +9,7 @@ use crate::store::{ConsumerRow, Part, Session};
 
 /// How a [`Consumer`](super::Consumer) is doing.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = ConsumerStatus))]
 #[non_exhaustive]
 pub struct Status {
     /// Its name.

@@ -13,6 +13,7 @@ use crate::{Error, ErrorKind, Message, Page, Paging, Result};
 
 /// One event as it stands with one destination.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Delivery))]
 #[non_exhaustive]
 pub struct Entry {
     /// The event's id.
@@ -50,6 +51,7 @@ pub struct Entry {
 
 /// Where one event is.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = EventReport))]
 #[non_exhaustive]
 pub struct Report {
     /// The event. Its payload is there only if that was asked for.
@@ -62,6 +64,7 @@ pub struct Report {
 
 /// A destination that does not get an event.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Skipped {
     /// The destination.

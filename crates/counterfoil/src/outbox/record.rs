@@ -59,6 +59,7 @@ impl fmt::Debug for Request<'_> {
 
 /// Something that an operator did.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Action {
     /// When.

@@ -35,6 +35,7 @@ pub struct Status {
 
 /// How one destination is doing with one topic.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct DestinationStatus {
     /// The destination, or none if no destination takes the topic.
@@ -95,6 +96,7 @@ pub struct DestinationStatus {
 
 /// What a destination is doing with a topic.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = DestinationCondition))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Condition {

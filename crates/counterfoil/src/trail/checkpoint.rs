@@ -21,10 +21,12 @@ const MAX_SIGNATURES: usize = 100;
 ///
 /// It parses from its note and displays as it. Parsing checks no signature: see [`Checkpoint::verify`].
 #[derive(Clone, Debug, Eq, PartialEq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Checkpoint {
     origin: String,
     size: u64,
     #[serde(serialize_with = "super::record::base64")]
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     root: Hash,
     note: String,
     /// The part of the note that is signed.

@@ -7,10 +7,12 @@ use super::Trail;
 use super::writer::{Writer, check_reason};
 use crate::Result;
 
+pub(super) const TYPE: &str = "counterfoil.conflicts.accepted";
 const MAX_LISTED: usize = 1000;
 
 /// An identity under which more than one event has come.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Conflict {
     /// The outbox.
@@ -49,7 +51,7 @@ impl Trail {
         if count > 0 {
             let details =
                 serde_json::json!({ "source": source, "id": id, "count": count, "reason": reason });
-            writer.note("counterfoil.conflicts.accepted", operator, &details).await?;
+            writer.note(TYPE, operator, &details).await?;
         }
         writer.session.commit().await.map(|()| count.unsigned_abs())
     }

@@ -12,12 +12,14 @@ use super::writer::{Writer, check_reason};
 use crate::store::{Arrival, Explanation};
 use crate::{Error, Result};
 
+pub(super) const TYPE: &str = "counterfoil.trail.explain";
 const PAGE: usize = 10_000;
 const MAX_HOLES: usize = 1000;
 const LATE_US: i64 = 5_000_000;
 
 /// What the trail has of one source's topic.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Arrivals {
     /// The outbox.
@@ -38,6 +40,7 @@ pub struct Arrivals {
 
 /// A run of positions that have not arrived.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Hole {
     /// Its first position.
@@ -140,7 +143,7 @@ impl Trail {
                 let details = serde_json::json!({ "source": source, "topic": topic, "positions": positions, "reason": reason });
                 let mut writer = Writer::begin(&self.database).await?;
                 let why = format!("given up; see the record at index {}", writer.size());
-                writer.note("counterfoil.trail.explain", operator, &details).await?;
+                writer.note(TYPE, operator, &details).await?;
                 writer.session.explain(&source, &topic, positions, &why).await?;
                 writer.session.commit().await?;
                 count +=

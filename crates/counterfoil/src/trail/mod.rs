@@ -39,10 +39,13 @@ pub use status::Status;
 pub use verify::{Problem, Trust, Verification, verify_file};
 
 use crate::inbox::TRAIL as CONSUMER;
-use crate::{Database, Error, ErrorKind, Result};
+use crate::{Database, Error, ErrorKind, Message, Result};
 
 /// The source and the topic of the records that the trail writes itself. No event may claim that source.
 const OWN: &str = "counterfoil.trail";
+
+/// The types of those records.
+const OWN_TYPES: [&str; 4] = [erase::TYPE, holes::TYPE, conflicts::TYPE, signer::RESTART_TYPE];
 
 /// The audit trail in a database, which may be an outbox's or one of its own.
 ///
@@ -71,6 +74,11 @@ impl Trail {
     /// The trail in this database.
     pub fn new(database: &Database) -> Trail {
         Trail { database: database.clone() }
+    }
+
+    /// Whether it has the source, the topic or a type of the records that a trail writes itself, such as erasures.
+    pub fn is_own(message: &Message) -> bool {
+        message.source == OWN || message.topic == OWN || OWN_TYPES.contains(&&*message.r#type)
     }
 
     pub(crate) fn database(&self) -> &Database {

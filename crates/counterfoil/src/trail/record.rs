@@ -13,6 +13,7 @@ use crate::Message;
 
 /// One event in the trail. It serializes as the event's fields beside its own.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Record {
     /// Its place in the trail, from 0.
@@ -26,29 +27,36 @@ pub struct Record {
     pub erased_by: Option<u64>,
     /// The salt of its content's digest, unless it is erased.
     #[serde(serialize_with = "optional_base64")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
     pub salt: Option<Vec<u8>>,
     /// The salted digest of its content.
     #[serde(serialize_with = "base64")]
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub digest: Vec<u8>,
     /// Its leaf hash.
     #[serde(serialize_with = "base64")]
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub leaf: Vec<u8>,
     /// In a bundle, the hashes that lead from its leaf to the checkpoint.
     #[serde(serialize_with = "hashes", skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<Vec<String>>))]
     pub proof: Option<Vec<[u8; 32]>>,
 }
 
 /// What a captured change did to one column. Values are JSON, with their exact digits.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Change {
     /// The column.
     pub field: String,
     /// Its value before, unless the row was added.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<serde_json::Value>))]
     pub from: Option<Box<RawValue>>,
     /// Its value after, unless the row was deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<serde_json::Value>))]
     pub to: Option<Box<RawValue>>,
 }
 

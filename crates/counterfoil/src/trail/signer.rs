@@ -20,6 +20,7 @@ use crate::{Database, Error, ErrorKind, Event, Result};
 
 /// The topic on which a [`Signer`] stages checkpoints for witnesses.
 pub const CHECKPOINT_TOPIC: &str = "counterfoil.checkpoints";
+pub(super) const RESTART_TYPE: &str = "counterfoil.signing.restarted";
 const CHECKPOINT_TYPE: &str = "counterfoil.checkpoint";
 /// The bookmark with the size of the last checkpoint that was staged.
 const WITNESSED: &str = "witnessed";
@@ -303,7 +304,7 @@ impl Signer {
         let key = key.verifier_keys()[0].to_string();
         let data = json!({ "reason": reason, "key": key, "stored_checkpoint": past.stored, "kept_checkpoint": past.kept });
         let mut writer = Writer::begin(&self.trail.database).await?;
-        writer.note("counterfoil.signing.restarted", operator, &data).await?;
+        writer.note(RESTART_TYPE, operator, &data).await?;
         writer.session.set_reached(WITNESSED, 0).await?;
         let tree = nodes::head(&mut writer.session).await?;
         writer.session.commit().await.map(|()| tree)

@@ -11,6 +11,7 @@ use crate::{ErrorKind, Result, inbox};
 
 /// The size and health of a trail.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = TrailStatus))]
 #[non_exhaustive]
 pub struct Status {
     /// What needs an operator, in words. Empty when it is healthy.

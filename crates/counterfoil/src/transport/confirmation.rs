@@ -14,6 +14,7 @@ pub trait Confirmation: Send + Sync + 'static {
 
 /// Events of one source that a destination has acknowledged.
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Question {
     /// The outbox that asks.
@@ -38,6 +39,7 @@ impl Question {
 
 /// What a trail has of the events that it was asked about.
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Answer {
     /// One for each event.
     pub verdicts: Vec<Verdict>,
@@ -48,6 +50,7 @@ pub struct Answer {
 
 /// What a trail has of one event.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     /// It is stored, or was and has been erased.

@@ -8,6 +8,7 @@ use secrecy::ExposeSecret;
 use serde_json::json;
 
 use crate::config::Config;
+use crate::operations::proofs::Keys;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -67,10 +68,6 @@ pub(super) async fn run(args: Args, config: &Config, trail: &Trail, json: bool) 
 
 /// Newest first.
 fn print(keys: &[VerifierKey], json: bool) -> Result<()> {
-    let keys: Vec<_> = keys.iter().map(ToString::to_string).collect();
-    if json {
-        output::json(&json!({ "key": keys.first(), "keys": keys }))
-    } else {
-        output::line(keys.join("\n"))
-    }
+    let keys = Keys::new(keys);
+    if json { output::json(&keys) } else { output::line(keys.keys.join("\n")) }
 }

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use counterfoil::trail::{Query, Trail};
-use serde_json::json;
 
 use crate::commands::verify::read_checkpoint;
 use crate::config::{Config, wrong};
+use crate::operations::proofs::Proof;
 use crate::operations::records::find;
 use crate::operations::signing;
 use crate::output;
@@ -37,14 +37,13 @@ pub(super) async fn run(args: Args, config: &Config, trail: &Trail, json: bool) 
         Some(file) => read_checkpoint(file),
         None => signing::current(config, trail, index).await,
     };
-    let (proof, mut fields) = if let Some(file) = &args.from {
+    let proof: Proof = if let Some(file) = &args.from {
         let old = read_checkpoint(file)?;
         let new = checkpoint(None).await?;
         if args.checkpoint.is_some() && new.size() < old.size() {
             return Err(wrong("--from must be the older of the two checkpoints"));
         }
-        let proof = trail.prove_consistency(&old, &new).await?;
-        (proof.to_string(), json!({ "old_size": proof.old_size, "checkpoint": new }))
+        trail.prove_consistency(&old, &new).await?.into()
     } else {
         let index = match args.index {
             Some(index) => trail.record(index).await?.index,
@@ -56,12 +55,7 @@ pub(super) async fn run(args: Args, config: &Config, trail: &Trail, json: bool) 
                 .await?
             }
         };
-        let proof = trail.prove(index, &checkpoint(Some(index)).await?).await?;
-        (proof.to_string(), json!({ "index": index, "checkpoint": proof.checkpoint }))
+        trail.prove(index, &checkpoint(Some(index)).await?).await?.into()
     };
-    if !json {
-        return output::line(proof.trim_end());
-    }
-    fields["proof"] = proof.into();
-    output::json(&fields)
+    if json { output::json(&proof) } else { output::line(proof.proof.trim_end()) }
 }

@@ -24,6 +24,7 @@ impl Access {
             self.reads_all()
                 .map_err(|_| Problem::forbidden("a tenant's token cannot filter by destination"))?;
         }
+        let _turn = self.turn().await;
         let page = match data {
             true => self.outbox()?.list_with_data(&filter, paging).await,
             false => self.outbox()?.list(&filter, paging).await,
@@ -95,6 +96,7 @@ impl Access {
         data: bool,
     ) -> Result<Page<inbox::Entry>> {
         self.reads_all()?;
+        let _turn = self.turn().await;
         Ok(match data {
             true => self.inbox(filter)?.list_with_data(filter, paging).await?,
             false => self.inbox(filter)?.list(filter, paging).await?,

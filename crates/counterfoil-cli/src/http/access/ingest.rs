@@ -1,11 +1,36 @@
-//! What a relay elsewhere may ask of the trail.
+//! What a relay elsewhere may send to the trail, and ask of it.
 
-use counterfoil::transport::{Answer, Confirmation, Question};
+use axum::http::StatusCode;
+use counterfoil::trail::Trail;
+use counterfoil::transport::{Answer, Confirmation, Question, Received};
 
 use super::{Access, Result};
 use crate::http::Problem;
 
 impl Access {
+    /// Stores all of a request's events or none, and returns once they are committed.
+    pub(in crate::http) async fn ingest(&self, received: Vec<Received>) -> Result<usize> {
+        self.ingests()?;
+        let count = received.len();
+        let mut events = Vec::with_capacity(count);
+        for (index, received) in received.into_iter().enumerate() {
+            // A relay takes 422 as a rejection of the event, and 403 as an outage until the token is put right.
+            let refuse = |reason: &str| {
+                let place =
+                    if count > 1 { format!("event {index} of the batch: ") } else { String::new() };
+                Problem::new(StatusCode::UNPROCESSABLE_ENTITY, place + reason)
+            };
+            let event = received.map_err(|unreadable| refuse(&unreadable.reason))?;
+            self.speaks_for(&event.source)?;
+            if Trail::is_own(&event) {
+                return Err(refuse("its source, topic or type is one of the trail's own records"));
+            }
+            events.push(event);
+        }
+        let intake = self.shared.intake.as_ref().ok_or_else(super::records::no_trail)?;
+        intake.store(events).await.map(|()| count)
+    }
+
     pub(in crate::http) async fn confirm(&self, question: &Question) -> Result<Answer> {
         self.speaks_for(&question.source)?;
         self.trail()?.confirm(question).await.map_err(|error| self.told(error))

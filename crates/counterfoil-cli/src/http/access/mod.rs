@@ -12,6 +12,7 @@ use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use counterfoil::outbox::Request;
 pub(crate) use records::Format;
+use tokio::sync::SemaphorePermit;
 
 use super::{Caller, Problem, Role, Shared};
 use crate::operations::status::{self, Status};
@@ -86,6 +87,11 @@ impl Access {
     pub(crate) async fn status(&self) -> Result<Status> {
         let Shared { config, databases, .. } = self.reads_all()?;
         Ok(status::read(config, databases).await?)
+    }
+
+    /// A turn at a read that may be slow.
+    async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.shared.slow_reads.acquire().await.ok()
     }
 
     fn has_role(&self, roles: &[Role], named: &str) -> Result<()> {

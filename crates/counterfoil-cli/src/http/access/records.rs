@@ -18,7 +18,7 @@ use crate::operations::verify::{self, Report};
 use crate::operations::{holes, records, signing};
 
 /// The form of an export.
-#[derive(Clone, Copy, Default, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Default, Deserialize, PartialEq, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Format {
     /// JSON Lines.
@@ -43,6 +43,7 @@ impl Access {
                 record => record?,
             };
         }
+        let _turn = self.turn().await;
         self.trail()?.search(&query, paging).await.map_err(|error| self.told(error))
     }
 
@@ -97,6 +98,7 @@ impl Access {
         export: &mut Export,
         format: Format,
     ) -> anyhow::Result<Option<Vec<u8>>> {
+        let _turn = self.turn().await;
         let Some(mut page) = export.next().await? else { return Ok(None) };
         // A bundle brings along the erasure of a record that lost its tenant meanwhile.
         page.retain(|record| self.sees(&record.event));
@@ -156,6 +158,10 @@ impl Access {
 
     pub(super) fn trail(&self) -> Result<Trail> {
         let trail = self.shared.databases.trail.as_ref().map(Trail::new);
-        trail.ok_or_else(|| Problem::not_found("this process has no trail"))
+        trail.ok_or_else(no_trail)
     }
+}
+
+pub(super) fn no_trail() -> Problem {
+    Problem::not_found("this process has no trail; add `[trail]` to its config")
 }
