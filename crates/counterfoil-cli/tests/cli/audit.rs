@@ -29,7 +29,7 @@ async fn save(site: &Site, line: &str, file: &str) -> String {
 }
 
 /// Changes the trail as the database's owner can.
-async fn tamper(site: &Site, database: &str, sql: &str) {
+pub(crate) async fn tamper(site: &Site, database: &str, sql: &str) {
     if database.starts_with("postgres") {
         let sql = format!("SET session_replication_role = replica; {sql}");
         Postgres::shared().await.psql(database, &sql).await.unwrap();

@@ -1,5 +1,6 @@
 //! The built `counterfoil` binary, driven as a user would, against real servers.
 
+mod api;
 mod audit;
 mod capture;
 mod completeness;

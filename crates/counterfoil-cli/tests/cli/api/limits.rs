@@ -1,0 +1,118 @@
+//! Bad requests, slow clients and a stop.
+
+use counterfoil_testkit::eventually;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::*;
+
+const INGEST: &str = "POST /api/v1/trail/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer any-secret\r\n\
+                      ce-id: 1\r\nce-source: s\r\nce-type: t\r\n";
+
+async fn open(api: &Api, start: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(("127.0.0.1", api.port)).await.unwrap();
+    stream.write_all(start.as_bytes()).await.unwrap();
+    stream
+}
+
+/// All that comes until the server hangs up.
+async fn rest(mut stream: TcpStream) -> String {
+    let mut text = String::new();
+    let read =
+        tokio::time::timeout(std::time::Duration::from_secs(120), stream.read_to_string(&mut text));
+    _ = read.await.expect("the connection stayed open");
+    text
+}
+
+#[tokio::test]
+async fn every_refusal_is_a_problem_that_names_its_cause() {
+    let api = Api::whole("sqlite://app.db").await;
+    for (path, status, word) in [
+        ("nothing", 404, "nothing at this path"),
+        ("outbox/discard", 405, "Allow"),
+        ("trail/search?limit=many", 400, "limit"),
+        ("trail/search?limit=0", 400, "from 1 to"),
+        ("trail/search?since=yesterday", 400, "since"),
+        ("trail/search?entity=a&entity=b", 400, "duplicate"),
+        ("trail/search?entity=a%00", 400, "NUL"),
+        ("trail/search?after=x", 400, "`next`"),
+        ("trail/export?format=xml", 400, "csv"),
+        ("trail/records/-1", 400, "-1"),
+        ("trail/records/18446744073709551615", 404, "no record"),
+        ("outbox/list?state=lost", 400, "dead_lettered"),
+        ("outbox/events/%FF", 400, "UTF-8"),
+    ] {
+        api.get("ops", path).await.refused(status, &[word]);
+    }
+    for (body, word) in [
+        ("{", "EOF"),
+        (r#"{"all": "yes"}"#, "all"),
+        (r#"{"filter": {"entity": "\\\u0000"}}"#, "NUL"),
+    ] {
+        api.post("ops", "outbox/retry", body).await.refused(400, &[word]);
+    }
+    api.post("ops", "outbox/retry", r#"{"filter": {"entity": "\\u0000"}}"#).await.ok();
+    let wrong_method = api.request(Method::GET, "ops", "outbox/retry").send().await.unwrap();
+    assert_eq!(wrong_method.headers()["allow"], "POST");
+    let old =
+        open(&api, "GET /api/v1/trail/export HTTP/1.0\r\nAuthorization: Bearer ops-secret\r\n\r\n")
+            .await;
+    assert_mentions(&rest(old).await, &[" 505 ", "problem+json"]);
+}
+
+#[tokio::test]
+async fn a_body_has_a_limit_however_it_is_sent() {
+    let api = Api::whole("sqlite://app.db").await;
+    let over = (16 << 20) + 1;
+    let announced = open(&api, &format!("{INGEST}Content-Length: {over}\r\n\r\n")).await;
+    let chunked = open(
+        &api,
+        &format!(
+            "{INGEST}Transfer-Encoding: chunked\r\n\r\n{:x}\r\n{}",
+            over + 1,
+            "x".repeat(over)
+        ),
+    )
+    .await;
+    for stream in [announced, chunked] {
+        assert_mentions(&rest(stream).await, &[" 413 ", "problem+json", "16 MiB"]);
+    }
+    let mut cut = open(&api, &format!("{INGEST}Content-Length: 9\r\n\r\nhalf")).await;
+    cut.shutdown().await.unwrap();
+    assert!(!rest(cut).await.contains(" 200 "));
+    assert_eq!(api.site.export().await.len(), 0);
+    let largest = format!(
+        "{INGEST}Connection: close\r\nContent-Length: {}\r\n\r\n{}",
+        8 << 20,
+        "x".repeat(8 << 20)
+    );
+    assert_mentions(&rest(open(&api, &largest).await).await, &[" 200 "]);
+}
+
+#[tokio::test]
+async fn clients_that_stall_in_their_headers_are_dropped() {
+    let api = Api::whole("sqlite://app.db").await;
+    let stalled = open(&api, "GET /healthz HTTP/1.1\r\nHo").await;
+    api.get("", "/healthz").await.ok();
+    assert!(!rest(stalled).await.contains(" 200 "));
+}
+
+#[tokio::test]
+async fn a_stop_lets_a_request_end_and_signs_what_it_added() {
+    let mut api = Api::whole("sqlite://app.db").await;
+    let mut request =
+        open(&api, &format!("{INGEST}Expect: 100-continue\r\nContent-Length: 4\r\n\r\n")).await;
+    request.read_exact(&mut [0; b"HTTP/1.1 100 Continue\r\n\r\n".len()]).await.unwrap();
+    let port = api.port;
+    let late = async {
+        eventually("the port to close", async || {
+            TcpStream::connect(("127.0.0.1", port)).await.is_err()
+        })
+        .await;
+        request.write_all(b"data").await.unwrap();
+        rest(request).await
+    };
+    let (ended, answer) = tokio::join!(api.process.terminate(), late);
+    assert!(ended.unwrap().success() && answer.contains(" 200 "), "{answer}");
+    assert_eq!(api.site.json("trail checkpoint --stored").await["size"], 1);
+}
