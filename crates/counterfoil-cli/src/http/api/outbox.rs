@@ -58,6 +58,11 @@ pub(super) struct Pruning {
     /// In place of the retention.
     #[schema(example = "1d")]
     older_than: Option<String>,
+    /// Why, for the record.
+    reason: Option<String>,
+    /// Only count what would be deleted.
+    #[serde(default)]
+    dry_run: bool,
 }
 
 /// What was done.
@@ -202,10 +207,14 @@ async fn set_paused(access: Access, control: Control, paused: bool) -> Answer<Do
 )]
 pub(super) async fn prune(
     access: Access,
-    Input(Pruning { older_than }): Input<Pruning>,
+    Input(Pruning { older_than, reason, dry_run }): Input<Pruning>,
 ) -> Answer<Done> {
     let age = older_than.as_deref().map(time::duration).transpose();
     let age =
         age.map_err(|problem| Problem::bad_request(format_args!("`older_than`: {problem}")))?;
-    Ok(Json(Done { action: "prune", count: access.prune(age).await?, dry_run: false }))
+    Ok(Json(Done {
+        action: "prune",
+        count: access.prune(age, Intent { reason, dry_run }).await?,
+        dry_run,
+    }))
 }

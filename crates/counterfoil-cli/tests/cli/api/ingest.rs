@@ -27,17 +27,22 @@ impl Api {
     }
 }
 
+/// A service whose webhook leads to the trail, and that confirms at `confirm_port`.
+async fn feeder(trail: &Api, confirm_port: u16, keys: &str) -> Site {
+    let url = format!("http://127.0.0.1:{}/api/v1/trail/events", trail.port);
+    let config = format!(
+        "source = 'tasks'\n{}{keys}\noptions.token = 'tasks-secret'\n\
+         confirm = {{ url = 'http://127.0.0.1:{confirm_port}', token = 'tasks-secret' }}",
+        relay_config("sqlite://app.db", &url)
+    );
+    Site::with(&config).migrated().await
+}
+
 #[tokio::test]
 async fn a_webhook_feeds_a_remote_trail_and_confirms_through_a_crash() {
     for (database, pack) in both_stores().await.iter().zip(["", "pack = 20"]) {
         let mut trail = Api::only_trail(database).await;
-        let base = format!("http://127.0.0.1:{}", trail.port);
-        let service = Site::with(&format!(
-            "source = 'tasks'\n{}{pack}\noptions.token = 'tasks-secret'\nconfirm = {{ url = '{base}', token = 'tasks-secret' }}",
-            relay_config("sqlite://app.db", &format!("{base}/api/v1/trail/events"))
-        ))
-        .migrated()
-        .await;
+        let service = feeder(&trail, trail.port, pack).await;
         let headers: serde_json::Map<_, _> =
             (0..300).map(|n| (format!("H{n}"), json!("é"))).collect();
         let odd = json!({ "id": "odd é", "type": "t", "tenant": "a b", "bytes": "/wA=", "headers": headers });
@@ -61,6 +66,25 @@ async fn a_webhook_feeds_a_remote_trail_and_confirms_through_a_crash() {
         );
         trail.site.ok("verify").await;
     }
+}
+
+#[tokio::test]
+async fn a_remote_trail_that_lost_unconfirmed_events_gets_them_again() {
+    let mut trail = Api::only_trail("sqlite://first.db").await;
+    let questions = Proxy::start(trail.port).await.unwrap();
+    questions.cut();
+    let service = feeder(&trail, questions.port(), "").await;
+    service.stage(events(1..=9)).await;
+    let _relay = service.start().await;
+    service.until(json!({ "pending": 0, "unconfirmed": 9 })).await;
+
+    trail.process.kill().await.unwrap();
+    let config = std::fs::read_to_string(trail.site.path("counterfoil.toml")).unwrap();
+    trail.site.write("counterfoil.toml", config.replace("first.db", "second.db"));
+    trail.process.start().unwrap();
+    questions.heal().await.unwrap();
+    service.until(json!({ "pending": 0, "unconfirmed": 0 })).await;
+    assert_eq!(trail.site.export().await.len(), 9);
 }
 
 #[tokio::test]
