@@ -37,7 +37,9 @@ const TOKENS: [(&str, &str); 5] = [
 ];
 
 fn client() -> Client {
-    _ = rustls::crypto::ring::default_provider().install_default();
+    #[allow(deprecated, reason = "no test here uses TLS, but the client wants a provider")]
+    let provider = rustls::crypto::ring::default_provider();
+    _ = provider.install_default();
     Client::builder().no_proxy().pool_max_idle_per_host(0).tls_certs_only([]).build().unwrap()
 }
 

@@ -123,6 +123,11 @@ impl WebhookDestination {
 }
 
 impl Destination for WebhookDestination {
+    /// A trail answers only after its commit, so an event that it lacks later is lost, not late.
+    fn buffers(&self) -> bool {
+        !self.url.path().ends_with("/api/v1/trail/events")
+    }
+
     async fn send(&self, batch: &[Delivery]) -> Vec<Outcome> {
         self.packer.send(batch, usize::MAX, |_| (), |parcels| self.carry(parcels)).await
     }
