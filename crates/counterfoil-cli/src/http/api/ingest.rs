@@ -80,7 +80,7 @@ pub(super) async fn events(access: Access, headers: HeaderMap, body: Bytes) -> A
 
 #[cfg(feature = "webhook")]
 fn decode(headers: &[(&str, &str)], body: Bytes) -> Result<Vec<Received>, Problem> {
-    Ok(vec![transport::WebhookDestination::decode(headers, body)])
+    Ok(transport::WebhookDestination::decode(headers, body))
 }
 
 #[cfg(not(feature = "webhook"))]
