@@ -13,7 +13,6 @@ use serde::Serialize;
 
 pub(crate) use json::even_null;
 pub use message::Message;
-#[cfg(any(test, feature = "kafka", feature = "nats", feature = "redis", feature = "webhook"))]
 pub(crate) use message::depth;
 pub use state::State;
 

@@ -17,6 +17,10 @@ mod input;
 mod kafka;
 #[cfg(feature = "nats")]
 mod nats;
+#[cfg_attr(
+    not(all(feature = "kafka", feature = "nats")),
+    allow(dead_code, unused_imports, reason = "each transport uses its own part")
+)]
 pub(crate) mod pack;
 #[cfg(feature = "redis")]
 mod redis;

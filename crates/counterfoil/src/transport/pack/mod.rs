@@ -1,16 +1,12 @@
 //! Several events in one broker message, in the CloudEvents JSON batch format.
 
 mod decode;
-#[cfg(any(test, feature = "kafka", feature = "nats", feature = "redis", feature = "webhook"))]
 mod encode;
-#[cfg(any(test, feature = "kafka", feature = "nats", feature = "redis", feature = "webhook"))]
 mod packer;
-#[cfg(any(test, feature = "kafka", feature = "nats", feature = "redis", feature = "webhook"))]
 mod parcel;
 #[cfg(test)]
 mod tests;
 
-#[cfg(any(test, feature = "kafka", feature = "nats", feature = "redis", feature = "webhook"))]
 pub(crate) use {packer::Packer, parcel::Parcel};
 
 const BATCH_TYPE: &str = "application/cloudevents-batch+json";

@@ -58,10 +58,6 @@ impl Packer {
     }
 
     /// Notes that the other side refused a message for its size.
-    #[cfg_attr(
-        not(any(feature = "kafka", feature = "nats", feature = "webhook")),
-        allow(dead_code)
-    )]
     pub(crate) fn too_large(&self, parcel: &Parcel<'_>) {
         if let Parcel::Pack { body, .. } = parcel {
             let bytes = self.max_bytes().min(body.len() / 2);

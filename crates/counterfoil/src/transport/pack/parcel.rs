@@ -48,7 +48,6 @@ impl<'a> Parcel<'a> {
     }
 
     /// As [`Delivery::key`]. Two packs share one only if they hold the same sends of the same events.
-    #[cfg_attr(not(any(feature = "nats", feature = "webhook")), allow(dead_code))]
     pub(crate) fn key(&self) -> String {
         match self {
             Parcel::Event(delivery) => delivery.key(),

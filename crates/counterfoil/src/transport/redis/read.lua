@@ -72,7 +72,8 @@ end
 -- and so lead the next batch.
 local function take_new()
   while has_room() do
-    local reply = redis.call("XREADGROUP", "GROUP", group, consumer, "COUNT", 10, "STREAMS", stream, ">")
+    local count = math.min(10, max_entries - #entries)
+    local reply = redis.call("XREADGROUP", "GROUP", group, consumer, "COUNT", count, "STREAMS", stream, ">")
     if not reply then
       break
     end
