@@ -422,7 +422,7 @@ async fn each_risky_setting_is_named_and_nothing_is_made() {
     tell(&redis, &format!("SET {STREAM} text")).await;
     assert_found(&from.examine().await, &["holds a string"], &["appendonly is off", "allkeys-lru"]);
 
-    let restricted = Streams::start().await;
+    let restricted = <Streams>::start().await;
     assert_found(&examine(&restricted.destination(), 0).await, &[], &["cannot be read"]);
     assert_found(&examine(&restricted.stranger("wrong"), 0).await, &["Redis at"], &[]);
 }
