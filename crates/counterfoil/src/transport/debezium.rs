@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use secrecy::ExposeSecret;
 
-use super::{Endpoint, Format};
+use super::{Endpoint, Format, Header};
 use crate::{Error, Message, Result};
 
 /// The format, with the Kafka Connect converters that its consumers are used to.
@@ -59,13 +59,13 @@ impl Debezium {
     }
 
     /// The id, then the event's own headers. One that would pose as the id is percent-encoded.
-    pub(crate) fn headers(self, message: &Message) -> Vec<(String, Cow<'_, str>)> {
+    pub(crate) fn headers(self, message: &Message) -> Vec<Header<'_>> {
         let own = message.headers.iter().map(|(name, value)| match name.as_str() {
             "id" => ("%69d", value),
             name => (name, value),
         });
         let all = [("id", &message.id)].into_iter().chain(own);
-        all.map(|(name, value)| (name.to_owned(), value.into())).collect()
+        all.map(|(name, value)| (name.to_owned().into(), value.into())).collect()
     }
 }
 

@@ -49,4 +49,4 @@ pub use redis::{RedisDestination, RedisInput};
 pub use subject::Subject;
 #[cfg(feature = "webhook")]
 pub use webhook::{RemoteTrail, WebhookDestination};
-pub use wire::Binding;
+pub use wire::{Binding, Header};

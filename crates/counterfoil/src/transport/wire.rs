@@ -36,25 +36,22 @@ pub struct Binding {
 /// A value for each of [`ATTRIBUTES`].
 pub(super) type Attributes = [Option<String>; ATTRIBUTES.len()];
 
-pub(super) const ATTRIBUTES: [&str; 13] = [
-    "specversion",
-    "id",
-    "source",
-    "type",
-    "subject",
-    "time",
-    "topic",
-    "position",
-    "actor",
-    "tenant",
-    "correlationid",
-    "traceparent",
-    "counterfoilvia",
-];
+/// A header's name and value.
+pub type Header<'a> = (Cow<'static, str>, Cow<'a, str>);
+
+macro_rules! attributes {
+    ($prefix:literal) => {
+        attributes!($prefix: "specversion" "id" "source" "type" "subject" "time" "topic" "position"
+                             "actor" "tenant" "correlationid" "traceparent" "counterfoilvia")
+    };
+    ($prefix:literal: $($name:literal)*) => { [$(concat!($prefix, $name)),*] };
+}
+
+pub(super) const ATTRIBUTES: [&str; 13] = attributes!("");
 
 impl Binding {
     /// The headers that carry `message`. The body is its data, untouched.
-    pub fn encode<'a>(&self, message: &'a Message) -> Vec<(String, Cow<'a, str>)> {
+    pub fn encode<'a>(&self, message: &'a Message) -> Vec<Header<'a>> {
         let text = |value: Option<&'a str>| value.map(|value| self.escape(value, ATTRIBUTE));
         let values: [_; ATTRIBUTES.len()] = [
             Some("1.0".into()),
@@ -72,14 +69,14 @@ impl Binding {
             text(message.via.as_deref()),
         ];
         let mut headers = Vec::with_capacity(ATTRIBUTES.len() + 1 + message.headers.len());
-        for (name, value) in ATTRIBUTES.iter().zip(values) {
-            headers.extend(value.map(|value| ([self.prefix, name].concat(), value)));
+        for (index, value) in values.into_iter().enumerate() {
+            headers.extend(value.map(|value| (self.attribute_name(index), value)));
         }
         if let Some(content_type) = &message.content_type {
-            headers.push((self.content_type.to_owned(), self.header_value(content_type)));
+            headers.push((self.content_type.into(), self.header_value(content_type)));
         }
         for (name, value) in &message.headers {
-            headers.push((self.header_name(name), self.header_value(value)));
+            headers.push((self.header_name(name).into(), self.header_value(value)));
         }
         headers
     }
@@ -108,6 +105,16 @@ impl Binding {
     pub(super) fn has_attribute(&self, headers: &[(&str, &str)], wanted: &str) -> bool {
         let mut names = headers.iter().filter_map(|(name, _)| without_prefix(name, self.prefix));
         names.any(|name| name.eq_ignore_ascii_case(wanted))
+    }
+
+    /// The usual names are constants, which spares each event a dozen allocations.
+    fn attribute_name(&self, index: usize) -> Cow<'static, str> {
+        match self.prefix {
+            "" => ATTRIBUTES[index].into(),
+            "ce-" => attributes!("ce-")[index].into(),
+            "ce_" => attributes!("ce_")[index].into(),
+            prefix => [prefix, ATTRIBUTES[index]].concat().into(),
+        }
     }
 
     fn attribute(&self, name: &str) -> Option<usize> {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::{HeaderMap, HeaderName};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
@@ -112,7 +112,12 @@ impl NatsDestination {
         headers.insert(NATS_MESSAGE_ID, key);
         for (name, value) in parcel.headers(&BINDING) {
             bytes += line(&name, &value);
-            headers.insert(name, value.into_owned());
+            match name {
+                Cow::Borrowed(name) => {
+                    headers.insert(HeaderName::from_static(name), value.into_owned())
+                }
+                Cow::Owned(name) => headers.insert(name, value.into_owned()),
+            }
         }
         if bytes > max_payload {
             return Err(format!(

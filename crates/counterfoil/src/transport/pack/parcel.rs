@@ -1,14 +1,12 @@
 //! What goes into one broker message: an event in binary mode, or a pack.
 
-use std::borrow::Cow;
-
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use super::BATCH_TYPE;
 use crate::Message;
 use crate::transport::destination::key_of;
-use crate::transport::{Binding, Delivery};
+use crate::transport::{Binding, Delivery, Header};
 
 #[derive(Clone)]
 pub(crate) enum Parcel<'a> {
@@ -40,7 +38,7 @@ impl<'a> Parcel<'a> {
         }
     }
 
-    pub(crate) fn headers(&self, binding: &Binding) -> Vec<(String, Cow<'a, str>)> {
+    pub(crate) fn headers(&self, binding: &Binding) -> Vec<Header<'a>> {
         match self {
             Parcel::Event(delivery) => binding.encode(&delivery.message),
             Parcel::Pack { .. } => vec![("content-type".into(), BATCH_TYPE.into())],

@@ -1,11 +1,9 @@
 //! An event's fields as HTTP headers, and back.
 
-use std::borrow::Cow;
-
 use bytes::Bytes;
 
 use crate::transport::pack::Parcel;
-use crate::transport::{Binding, Delivery, Received};
+use crate::transport::{Binding, Delivery, Header, Received};
 
 const BINDING: Binding = Binding {
     prefix: "ce-",
@@ -45,18 +43,18 @@ const BINDING: Binding = Binding {
 /// this one lists their names as they were written.
 const NAMES: &str = "counterfoil-header-names";
 
-pub(super) fn encode<'a>(parcel: &Parcel<'a>) -> Vec<(String, Cow<'a, str>)> {
+pub(super) fn encode<'a>(parcel: &Parcel<'a>) -> Vec<Header<'a>> {
     let mut headers = parcel.headers(&BINDING);
     if let Parcel::Event(Delivery { message, .. }) = parcel
         && message.headers.keys().any(|name| name.contains(|c: char| c.is_ascii_uppercase()))
     {
         let own = &headers[headers.len() - message.headers.len()..];
-        let names = Vec::from_iter(own.iter().map(|(name, _)| name.as_str())).join(",");
+        let names = Vec::from_iter(own.iter().map(|(name, _)| &**name)).join(",");
         headers.push((NAMES.into(), names.into()));
     }
     // Tracing middleware knows only the W3C's header, not the CloudEvents extension.
     let extension = headers.iter().find(|(name, _)| name == "ce-traceparent");
-    headers.extend(extension.map(|(_, value)| ("traceparent".to_owned(), value.clone())));
+    headers.extend(extension.map(|(_, value)| ("traceparent".into(), value.clone())));
     headers
 }
 
