@@ -62,7 +62,7 @@ impl Contender {
     /// Keys for Counterfoil's destination.
     pub(crate) fn settings(self) -> &'static str {
         match self {
-            Packed => "pack = 500\n",
+            Packed => "pack = 1000\n",
             LowestPoll => "poll = '1ms'\n",
             _ => "",
         }

@@ -14,6 +14,7 @@ mod scenarios;
 mod session;
 mod turn;
 mod usage;
+mod wide;
 
 use std::path::PathBuf;
 
@@ -36,6 +37,8 @@ struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Time every feature, store and transport at two sizes, and flag what grows faster than its work
+    Wide(wide::Options),
     /// Print the latest results of each scenario as Markdown
     Report {
         /// The file that the runs appended to
@@ -54,6 +57,7 @@ async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     match args.command {
         None => session::run(args.options).await,
+        Some(Command::Wide(options)) => wide::run(options).await,
         Some(Command::Peer(peer)) => peer.run().await,
         Some(Command::Report { results, chart }) => {
             let results = Results::read(&results)?;
@@ -61,4 +65,9 @@ async fn main() -> anyhow::Result<()> {
             Ok(chart.map_or(Ok(()), |path| std::fs::write(path, report::chart::svg(&results)))?)
         }
     }
+}
+
+/// A value as the command line names it.
+fn name(value: &impl clap::ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }

@@ -100,5 +100,5 @@ fn progress(record: &Record) -> String {
     let figures = record.figures.0.iter().take(6);
     let figures = figures.map(|(name, value)| format!("{name}: {}", rounded(*value)));
     let news: Vec<_> = figures.chain(record.error.iter().map(|e| format!("FAILED: {e}"))).collect();
-    format!("{} | {who} | {}", record.scenario.name(), news.join(" | "))
+    format!("{} | {who} | {}", crate::name(&record.scenario), news.join(" | "))
 }

@@ -85,7 +85,7 @@ pub(super) fn section(results: &Results) -> String {
     let row = |(scenario, finding, bound): (Scenario, Finding, Bound)| {
         let (words, figure) = finding?;
         let met = if bound.holds(figure.median) { "yes" } else { "**no**" };
-        Some(vec![scenario.name(), words, bound.to_string(), figure.to_string(), met.into()])
+        Some(vec![crate::name(&scenario), words, bound.to_string(), figure.to_string(), met.into()])
     };
     let rows: Vec<_> = targets.into_iter().filter_map(row).collect();
     if rows.is_empty() {

@@ -72,10 +72,6 @@ pub(crate) struct Plan {
 }
 
 impl Scenario {
-    pub(crate) fn name(self) -> String {
-        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
-    }
-
     pub(crate) fn plan(self) -> Plan {
         let plan = |title, events, runs, contenders| Plan { title, events, runs, contenders };
         match self {
