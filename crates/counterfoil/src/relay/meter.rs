@@ -166,13 +166,13 @@ impl Recorder {
 
     /// Logs that a save has left events for an operator.
     pub(super) fn saved(&self, progress: &[Progress]) {
-        let stuck = (progress.iter().flat_map(|progress| &progress.parkings))
+        let mut stuck = (progress.iter().flat_map(|progress| &progress.parkings))
             .filter(|parking| matches!(parking.state, State::Failed | State::DeadLettered));
         if let Some(events) = self.stuck.admit(stuck.clone().count()) {
             tracing::error!(
                 destination = self.destination,
                 events,
-                error = stuck.last().and_then(|parking| parking.error.as_deref()),
+                error = stuck.next_back().and_then(|parking| parking.error.as_deref()),
                 "events need an operator; see `counterfoil status`"
             );
         }
