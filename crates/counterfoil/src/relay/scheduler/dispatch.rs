@@ -29,8 +29,9 @@ impl<T> Scheduler<T> {
             let probe = outage.probe(has_new, has_failed, now)?;
             room = room.min(probe.events);
             queues = if probe.failed { &[1] } else { &[0] };
-            if outage.cause == Cause::Unavailable {
-                self.put_newest_first(queues[0]);
+            // Those that have failed keep their turns: a postponed event comes back as the newest, again and again.
+            if outage.cause == Cause::Unavailable && !probe.failed {
+                self.put_newest_first();
             }
         }
         let mut batch =
@@ -46,13 +47,13 @@ impl<T> Scheduler<T> {
     }
 
     /// A long line of events that pose as an outage must not keep a new one from its probe.
-    fn put_newest_first(&mut self, queue: usize) {
+    fn put_newest_first(&mut self) {
         let is_untried = |key: &i64| {
             self.chains[key].queue.front().is_some_and(|(slip, _)| slip.refused_at.is_none())
         };
-        if let Some(index) = self.ready[queue].iter().rposition(is_untried) {
-            let key = self.ready[queue].remove(index);
-            key.into_iter().for_each(|key| self.ready[queue].push_front(key));
+        if let Some(index) = self.ready[0].iter().rposition(is_untried) {
+            let key = self.ready[0].remove(index);
+            key.into_iter().for_each(|key| self.ready[0].push_front(key));
         }
     }
 

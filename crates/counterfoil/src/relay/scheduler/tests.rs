@@ -176,6 +176,17 @@ fn postponed_events_do_not_keep_a_failure_in_doubt() {
 }
 
 #[test]
+fn a_postponed_event_does_not_take_every_probe() {
+    let mut bench = Bench::new(defaults(), 0);
+    bench.scheduler.add_lane(2);
+    bench.scheduler.admit_parked(1, ticket(1), true, ());
+    bench.answer(&Outcome::unavailable("down"));
+    bench.scheduler.admit_parked(1, ticket(2), true, ());
+    bench.answer(&Outcome::Delivered);
+    assert_eq!(bench.save().remove(0).ticket, ticket(1));
+}
+
+#[test]
 fn unsaved_rows_stop_the_reading() {
     let mut bench = Bench::new(defaults(), Limits::default().unsaved as i64);
     while bench.scheduler.wake_at().is_some() {
