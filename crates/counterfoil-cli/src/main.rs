@@ -2,6 +2,7 @@
 
 mod commands;
 mod config;
+mod console;
 mod http;
 mod operations;
 mod output;

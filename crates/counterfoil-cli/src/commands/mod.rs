@@ -26,7 +26,7 @@ use crate::{Global, output};
 pub(crate) enum Command {
     /// Migrate if needed, then deliver events and feed the trail
     Run(run::Args),
-    /// Run a sample workflow on SQLite and show its audit trail
+    /// Run a sample workflow on SQLite, show its audit trail, and serve the console
     Demo(demo::Args),
     /// Create or upgrade Counterfoil's tables
     Migrate(migrate::Args),

@@ -14,7 +14,7 @@ mod tokens;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-pub(crate) use access::{Access, Format, Intent};
+pub(crate) use access::{Access, Format, Intent, Standing};
 use anyhow::{Context, Result};
 use axum::{Router, middleware};
 use counterfoil::relay::Meter;
@@ -24,15 +24,15 @@ pub(crate) use problem::Problem;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 pub(crate) use tokens::{Caller, Role, random};
-use tokens::{Made, Token, Tokens};
+use tokens::{Fingerprint, Made, Token, Tokens};
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, Databases, wrong};
-use crate::output;
+use crate::{console, output};
 
-const DEFAULT_ADDRESS: &str = "127.0.0.1:7171";
+pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7171";
 /// Callers share the relay's connections to the database, and must leave it most of them.
 const SLOW_READS: usize = 3;
 
@@ -69,15 +69,21 @@ fn routes(shared: &Arc<Shared>) -> Router {
         .route("/metrics", metrics::route())
         .merge(api::routes(shared))
         .merge(health::routes())
-        .fallback(async || Problem::not_found("there is nothing at this path"))
+        .merge(console::routes(shared))
+        .fallback(console::not_found)
         .layer(middleware::from_fn(rules::apply))
         .with_state(shared.clone())
 }
 
 impl Shared {
     /// Who signs in with a token's secret, or with the code in the login link, which works once.
-    pub(crate) fn sign_in(&self, secret: &str) -> Option<Caller> {
-        self.tokens.caller(secret).or_else(|| self.tokens.redeem(secret))
+    pub(crate) fn sign_in(&self, secret: &str) -> Option<(Fingerprint, Caller)> {
+        self.tokens.find(secret).or_else(|| self.tokens.redeem(secret)).cloned()
+    }
+
+    /// A key for each token, the same on every replica. A session that it signs ends with the token.
+    pub(crate) fn session_keys(&self) -> &[(Fingerprint, Caller)] {
+        &self.tokens.callers
     }
 }
 

@@ -44,10 +44,10 @@ pub(crate) struct Caller {
 }
 
 /// Digests are compared, so the time that it takes tells nothing of a secret.
-type Fingerprint = [u8; 32];
+pub(super) type Fingerprint = [u8; 32];
 
 pub(super) struct Tokens {
-    callers: Vec<(Fingerprint, Caller)>,
+    pub(super) callers: Vec<(Fingerprint, Caller)>,
     /// The code in the login link, until it is used. It stands for the first token.
     code: Mutex<Option<Fingerprint>>,
 }
@@ -114,13 +114,17 @@ impl Tokens {
     }
 
     pub(super) fn caller(&self, secret: &str) -> Option<Caller> {
-        let given = fingerprint(secret);
-        self.callers.iter().find(|(known, _)| *known == given).map(|(_, caller)| caller.clone())
+        self.find(secret).map(|(_, caller)| caller.clone())
     }
 
-    pub(super) fn redeem(&self, code: &str) -> Option<Caller> {
+    pub(super) fn find(&self, secret: &str) -> Option<&(Fingerprint, Caller)> {
+        let given = fingerprint(secret);
+        self.callers.iter().find(|(known, _)| *known == given)
+    }
+
+    pub(super) fn redeem(&self, code: &str) -> Option<&(Fingerprint, Caller)> {
         self.code.lock().ok()?.take_if(|known| *known == fingerprint(code))?;
-        self.callers.first().map(|(_, caller)| caller.clone())
+        self.callers.first()
     }
 }
 

@@ -9,7 +9,10 @@ use crate::support::*;
 #[tokio::test]
 async fn the_demo_shows_one_workflow_and_leaves_nothing() {
     let site = Site::empty();
-    assert_mentions(&site.ok("demo").await, &["auth.url_generated", "task.approved", "21 events"]);
+    assert_mentions(
+        &site.ok("demo --until-idle").await,
+        &["auth.url_generated", "task.approved", "21 events"],
+    );
     assert_eq!(site.path("").read_dir().unwrap().count(), 0);
 
     let demo = site.json("demo --keep kept").await;

@@ -61,6 +61,13 @@ pub struct Change {
 }
 
 impl Record {
+    /// What is wrong with it, if its fields do not give the hashes that it carries. The words follow "record 7".
+    ///
+    /// One that was rewritten together with its hashes shows only in a [proof](super::Trail::prove).
+    pub fn flaw(&self) -> Option<&'static str> {
+        super::verify::rehash(self).err()
+    }
+
     /// What changed, field by field, if this is a `row.added`, `row.modified` or `row.deleted`.
     pub fn changes(&self) -> Option<Vec<Change>> {
         #[derive(Deserialize)]

@@ -3,6 +3,7 @@
 mod deliveries;
 mod ingest;
 mod records;
+mod standing;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use counterfoil::outbox::Request;
 pub(crate) use records::Format;
+pub(crate) use standing::Standing;
 use tokio::sync::SemaphorePermit;
 
 use super::{Caller, Problem, Role, Shared};

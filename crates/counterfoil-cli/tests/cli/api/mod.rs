@@ -1,5 +1,6 @@
 //! The HTTP API, as its clients meet it.
 
+mod console;
 mod ingest;
 mod limits;
 mod operating;

@@ -1,5 +1,7 @@
 //! `counterfoil demo`: three services with their own outboxes, and one trail, all on SQLite.
 
+mod live;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -7,7 +9,7 @@ use counterfoil::relay::{Relay, Settings};
 use counterfoil::trail::{Query, Trail};
 use counterfoil::{Database, Event, Paging, Setup};
 use counterfoil_testkit::workload::{self, SERVICES, Step};
-use sqlx::{Connection, SqliteConnection};
+use sqlx::{Connection, SqliteConnection, SqliteTransaction};
 
 use crate::output;
 
@@ -20,6 +22,12 @@ pub(crate) struct Args {
     /// Keep the databases in this new folder, to look into afterwards
     #[arg(long, value_name = "FOLDER")]
     keep: Option<PathBuf>,
+    /// Serve the console here
+    #[arg(long, value_name = "ADDRESS", default_value = crate::http::DEFAULT_ADDRESS)]
+    listen: String,
+    /// Exit after the first workflows, without serving the console; so does --json
+    #[arg(long)]
+    until_idle: bool,
 }
 
 pub(super) async fn run(args: Args, json: bool) -> Result<()> {
@@ -43,14 +51,11 @@ pub(super) async fn run(args: Args, json: bool) -> Result<()> {
     }
     let steps: Vec<_> = (1..=WORKFLOWS).flat_map(workload::workflow).collect();
     for step in &steps {
-        commit(&mut connections[step.service], step).await?;
+        commit(connections[step.service].begin().await?, step, event(step)).await?;
     }
     for (outbox, connection) in outboxes.iter().zip(connections) {
         connection.close().await?;
-        Relay::new(outbox)
-            .destination("trail", Settings::new(["audit"]), trail.clone())?
-            .run_until_idle()
-            .await?;
+        relay(outbox, &trail)?.run_until_idle().await?;
         outbox.close().await;
     }
 
@@ -74,13 +79,25 @@ pub(super) async fn run(args: Args, json: bool) -> Result<()> {
         steps.len(),
     ))?;
     super::trail::table(&page.items)?;
-    output::line(match args.keep {
+    output::line(match &args.keep {
         Some(folder) => format!(
             "\nTry: counterfoil --database '{}' trail search --actor approver",
-            url(&folder, "audit")
+            url(folder, "audit")
         ),
         None => "\nTo look into the databases yourself: counterfoil demo --keep FOLDER".to_owned(),
-    })
+    })?;
+    if args.until_idle {
+        return Ok(());
+    }
+    output::line(
+        "\nThe services now go on working, and you can watch them. Billing will refuse one event,\n\
+         for you to find and retry. Ctrl-C ends it.\n",
+    )?;
+    live::run(folder, &args.listen).await
+}
+
+fn relay(outbox: &Database, trail: &Trail) -> Result<Relay> {
+    Ok(Relay::new(outbox).destination("trail", Settings::new(["audit"]), trail.clone())?)
 }
 
 fn url(folder: &Path, name: &str) -> String {
@@ -95,11 +112,10 @@ async fn open(folder: &Path, name: &str) -> Result<Database> {
 }
 
 /// What a service does for each request.
-async fn commit(connection: &mut SqliteConnection, step: &Step) -> Result<()> {
-    let mut tx = connection.begin().await?;
+async fn commit(mut tx: SqliteTransaction<'_>, step: &Step, event: Event) -> Result<()> {
     sqlx::query(workload::CHANGE).bind(&step.entity).bind(step.state).execute(&mut *tx).await?;
     // SQLite's clock counts milliseconds, and these steps follow each other faster than that.
-    counterfoil::stage(&mut tx, &event(step).occurred_at(jiff::Timestamp::now())).await?;
+    counterfoil::stage(&mut tx, &event.occurred_at(jiff::Timestamp::now())).await?;
     Ok(tx.commit().await?)
 }
 
