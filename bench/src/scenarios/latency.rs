@@ -72,7 +72,7 @@ async fn stream(writer: &mut Writer, reader: &mut Reader, events: usize) -> Resu
 pub(super) enum Writer {
     Sql(PgConnection, String),
     /// obix's relay is woken by obix's writers, so its library has to write.
-    Obix(Child, Lines<BufReader<ChildStdout>>),
+    Obix(Box<Child>, Lines<BufReader<ChildStdout>>),
 }
 
 impl Writer {
@@ -85,7 +85,7 @@ impl Writer {
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
         let times = BufReader::new(child.stdout.take().context("no pipe")?).lines();
-        Ok(Writer::Obix(child, times))
+        Ok(Writer::Obix(Box::new(child), times))
     }
 
     /// Commits the event `n`, and returns the Unix time at which the commit began.
