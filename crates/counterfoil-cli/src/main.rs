@@ -61,6 +61,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() -> ExitCode {
+    // Left alone, the allocator keeps as much again as a relay uses.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 10);
+    mimalloc::option_set(mimalloc::sys::mi_option_page_reclaim_on_free, 1);
     let Cli { global, command } = Cli::parse();
     start_log(global.log_format.map_or(global.json, |format| format == LogFormat::Json));
     match command.run(&global).await {
