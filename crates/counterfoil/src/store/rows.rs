@@ -58,14 +58,15 @@ macro_rules! row_in_order {
         $(#[$note])*
         $open struct $name { $($seen $field: $type,)* }
 
-        row_in_order!(@read sqlx::postgres::PgRow, $name, $($field)*);
-        row_in_order!(@read sqlx::sqlite::SqliteRow, $name, $($field)*);
+        row_in_order!(@read sqlx::postgres::PgRow, try_get_unchecked, $name, $($field)*);
+        // A column there can hold a value of any type.
+        row_in_order!(@read sqlx::sqlite::SqliteRow, try_get, $name, $($field)*);
     };
-    (@read $row:ty, $name:ident, $($field:ident)*) => {
+    (@read $row:ty, $get:ident, $name:ident, $($field:ident)*) => {
         impl sqlx::FromRow<'_, $row> for $name {
             fn from_row(row: &$row) -> sqlx::Result<$name> {
                 let mut columns = 0_usize..;
-                Ok($name { $($field: sqlx::Row::try_get(row, columns.next().unwrap_or_default())?,)* })
+                Ok($name { $($field: sqlx::Row::$get(row, columns.next().unwrap_or_default())?,)* })
             }
         }
     };

@@ -34,8 +34,9 @@ impl<T> Scheduler<T> {
                 self.put_newest_first();
             }
         }
-        let mut batch =
-            Batch { payloads: Vec::new(), slips: Vec::new(), probe: self.outage.is_some() };
+        let most = room.min(self.loads.iter().map(|load| load.events).sum());
+        let (payloads, slips) = (Vec::with_capacity(most), Vec::with_capacity(most));
+        let mut batch = Batch { payloads, slips, probe: self.outage.is_some() };
         for &queue in queues {
             self.fill(&mut batch, queue, &mut room);
         }

@@ -16,7 +16,7 @@ use super::{BINDING, stream, subjects};
 use crate::doctor::Finding;
 use crate::transport::pack::{Packer, Parcel};
 use crate::transport::{Capacity, Delivery, Destination, Endpoint, Outcome, Subject, Traffic};
-use crate::{Error, Result};
+use crate::{Error, Message, Result};
 
 const DEFAULT_SUBJECT: &str = "counterfoil.{topic}";
 /// A refused connection costs the server nothing, so its return can be noticed at once.
@@ -98,12 +98,22 @@ impl NatsDestination {
         Ok(Arc::new(connection))
     }
 
-    /// The message for a parcel, or why the server would not survive it.
-    fn request(&self, parcel: &Parcel<'_>, max_payload: usize) -> Result<Request, String> {
-        let subject = self.subject.of(parcel.first());
-        if let Some(fault) = subjects::fault(&subject) {
-            return Err(format!("with its type or topic filled in, the NATS subject {fault}"));
+    fn subject_of(&self, message: &Message) -> Result<async_nats::Subject, String> {
+        let subject = self.subject.of(message);
+        match subjects::fault(&subject) {
+            Some(fault) => {
+                Err(format!("with its type or topic filled in, the NATS subject {fault}"))
+            }
+            None => Ok(subject.into_owned().into()),
         }
+    }
+
+    /// The message for a parcel, or why the server would not survive it.
+    fn request(
+        subject: async_nats::Subject,
+        parcel: &Parcel<'_>,
+        max_payload: usize,
+    ) -> Result<Request, String> {
         let body = parcel.body().cloned().unwrap_or_default();
         let key = parcel.key();
         let line = |name: &str, value: &str| name.len() + ": \r\n".len() + value.len();
@@ -124,7 +134,7 @@ impl NatsDestination {
                 "it takes {bytes} bytes, and the NATS server's max_payload is {max_payload}"
             ));
         }
-        Ok(Request { subject: subject.into_owned().into(), headers, body })
+        Ok(Request { subject, headers, body })
     }
 
     /// Publishes the parcels at `indexes` and sets their outcomes. Returns those that found no stream.
@@ -136,9 +146,15 @@ impl NatsDestination {
         outcomes: &mut [Outcome],
     ) -> Vec<usize> {
         let max_payload = connection.max_payload();
+        let (parts_of, mut last) = (self.subject.parts(), None);
         let mut sent = Vec::with_capacity(indexes.len());
         let requests = indexes.into_iter().filter_map(|index| {
-            let request = self.request(&parcels[index], max_payload);
+            // Neighbours mostly share their subject.
+            let (parcel, parts) = (&parcels[index], parts_of(parcels[index].first()));
+            last.take_if(|(last_parts, _)| *last_parts != parts);
+            let (_, subject) = last.get_or_insert_with(|| (parts, self.subject_of(parcel.first())));
+            let request =
+                subject.clone().and_then(|subject| Self::request(subject, parcel, max_payload));
             let request = request.map_err(|reason| outcomes[index] = Outcome::Reject { reason });
             request.ok().inspect(|_| sent.push(index))
         });
