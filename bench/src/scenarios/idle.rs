@@ -44,8 +44,9 @@ pub(super) async fn run(runs: u32) -> Result<Figures> {
         let before = used()?;
         sleep(WINDOW).await;
         let after = used()?;
-        let queries: f64 =
-            rig.sql("SELECT sum(calls) - 1 FROM pg_stat_statements").await?.parse()?;
+        // A SET is no query: it travels in the message of the one that it is for.
+        let calls = "SELECT sum(calls) - 1 FROM pg_stat_statements WHERE query NOT LIKE 'SET %'";
+        let queries: f64 = rig.sql(calls).await?.parse()?;
         let [own, database] =
             [0, 1].map(|i| after[i].saturating_sub(before[i]).div_duration_f64(WINDOW) * 100.0);
         figures.add("relay, % of a core", own);

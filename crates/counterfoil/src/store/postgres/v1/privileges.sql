@@ -21,7 +21,7 @@ SELECT name, role, privilege FROM (VALUES
   ('parked tallies actions',              'relay reader',                 'SELECT'),
   ('watches due_receipts',                'relay reader',                 'SELECT'),
   ('poll seal last_seal find_unsealed',   'relay',                        'EXECUTE'),
-  ('sweep',                               'relay',                        'EXECUTE'),
+  ('add_batches sweep',                   'relay',                        'EXECUTE'),
   ('settings',                            'relay',                        'UPDATE (retention_us)'),
   ('events',                              'relay',                        'DELETE'),
   ('topics',                              'relay',                        'INSERT,UPDATE'),

@@ -93,6 +93,40 @@ BEGIN
   END LOOP;
 END $$;
 
+-- Gives a topic's next positions to some rows, and returns the last. A batch holds one row, or up
+-- to 1,000 and 1 MiB. Slicing the arrays costs half as much as numbering each row.
+CREATE FUNCTION counterfoil.add_batches(name text, seqs bigint[], sizes bigint[]) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+  head bigint := (SELECT coalesce((SELECT max(last_position) FROM counterfoil.batches
+                                   WHERE topic = t.topic AND last_position > t.pruned_to), pruned_to)
+                  FROM counterfoil.topics t WHERE topic = name);
+  done integer := 0;
+  count integer := 1000;
+  bytes bigint;
+BEGIN
+  IF head IS NULL THEN
+    INSERT INTO counterfoil.topics (topic) VALUES (name);
+    head := 0;
+  END IF;
+  WHILE done < cardinality(seqs) LOOP
+    count := least(count, 1000, cardinality(seqs) - done);
+    bytes := sizes[done + 1];
+    IF count > 1 THEN
+      bytes := (SELECT sum(size::integer) FROM (SELECT unnest(sizes[done + 1 : done + count])) s (size));
+    END IF;
+    IF bytes <= 1048576 OR count = 1 THEN
+      INSERT INTO counterfoil.batches
+      VALUES (name, head + done + 1, head + done + count, seqs[done + 1], seqs[done + count], bytes,
+              CASE WHEN seqs[done + count] - seqs[done + 1] >= count THEN seqs[done + 1 : done + count] END);
+      done := done + count;
+      count := count * 2;
+    ELSE
+      count := count / 2;
+    END IF;
+  END LOOP;
+  RETURN head + done;
+END $$;
+
 -- Gives positions to the rows that have committed since the last seal. Returns
 -- whether there may be more. Runs at READ COMMITTED in a transaction of its own.
 CREATE FUNCTION counterfoil.seal() RETURNS boolean LANGUAGE plpgsql
@@ -103,7 +137,8 @@ DECLARE
   own bigint;
   find record;
   new_high bigint;
-  new_heads text;
+  new_heads text := '';
+  part record;
   open int8multirange;
 BEGIN
   IF top IS NULL AND NOT EXISTS (SELECT FROM counterfoil.gaps g WHERE g.high > last.resume) THEN
@@ -124,30 +159,11 @@ BEGIN
   last := find.last;
   new_high := greatest(last.high, find.reached);
 
-  -- An event weighs at least 1,049, so a batch holds up to 1,000 of them and about 1 MiB.
-  WITH numbered AS (
-    SELECT seq, topic COLLATE "C" AS topic, size, row_number() OVER w AS n,
-           (sum(greatest(size, 1049)::integer) OVER w - greatest(size, 1049)) / 1048576 AS batch
-    FROM unnest(find.seqs, find.topics, find.sizes) AS e (seq, topic, size)
-    WINDOW w AS (PARTITION BY topic COLLATE "C" ORDER BY seq ROWS UNBOUNDED PRECEDING)),
-  grouped AS (
-    SELECT topic, min(n) AS first, max(n) AS last, min(seq) AS low, max(seq) AS high, sum(size) AS size,
-           array_agg(seq ORDER BY seq) AS seqs
-    FROM numbered GROUP BY topic, batch),
-  headed AS MATERIALIZED (
-    SELECT g.*, (SELECT coalesce((SELECT max(b.last_position) FROM counterfoil.batches b
-                                  WHERE b.topic = t.topic AND b.last_position > t.pruned_to), t.pruned_to)
-                 FROM counterfoil.topics t WHERE t.topic = g.topic) AS head
-    FROM grouped g),
-  new_topics AS (
-    INSERT INTO counterfoil.topics (topic) SELECT DISTINCT topic FROM headed WHERE head IS NULL),
-  inserted AS (
-    INSERT INTO counterfoil.batches
-    SELECT h.topic, coalesce(h.head, 0) + h.first, coalesce(h.head, 0) + h.last, h.low, h.high, h.size,
-           CASE WHEN h.high - h.low <> h.last - h.first THEN h.seqs END
-    FROM headed h RETURNING topic, last_position)
-  SELECT coalesce(json_object_agg(topic, head)::text, '{}') INTO new_heads
-  FROM (SELECT topic, max(last_position) AS head FROM inserted GROUP BY topic) grown;
+  FOR part IN SELECT topic, array_agg(seq ORDER BY seq) AS seqs, array_agg(size ORDER BY seq) AS sizes
+              FROM (SELECT unnest(find.seqs), unnest(find.topics) COLLATE "C", unnest(find.sizes)) e (seq, topic, size)
+              GROUP BY topic LOOP
+    new_heads := concat(new_heads, ',', to_json(part.topic), ':', counterfoil.add_batches(part.topic, part.seqs, part.sizes));
+  END LOOP;
 
   IF find.filled IS NOT NULL OR coalesce(cardinality(find.seqs), 0) <> new_high - last.high THEN
     WITH gone AS (DELETE FROM counterfoil.gaps WHERE high = ANY (find.filled) RETURNING low, high)
@@ -159,7 +175,7 @@ BEGIN
 
   -- A snapshot lists no transaction above the newest that has ended.
   INSERT INTO counterfoil.seals (number, high, heads, resume, running, since)
-  SELECT last.number + 1, new_high, new_heads, find.reached, coalesce(array_agg(id), '{}'),
+  SELECT last.number + 1, new_high, '{' || substr(new_heads, 2) || '}', find.reached, coalesce(array_agg(id), '{}'),
          coalesce(array_agg(coalesce(last.since[array_position(last.running, id)], last.high)), '{}')
   FROM (SELECT txid_snapshot_xip(find.snapshot)
         UNION ALL SELECT generate_series(txid_snapshot_xmax(find.snapshot), own - 1)) running (id);
