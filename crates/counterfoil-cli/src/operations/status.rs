@@ -23,37 +23,44 @@ pub(crate) struct Status {
 }
 
 pub(crate) async fn read(config: &Config, databases: &Databases) -> Result<Status> {
-    let mut status = Status {
-        healthy: true,
-        source: None,
-        retention_seconds: None,
-        destinations: Vec::new(),
-        consumers: Vec::new(),
-        watches: Vec::new(),
-        trail: None,
+    let outbox = async {
+        let Some(database) = &databases.outbox else { return Ok(None) };
+        anyhow::Ok(Some(wiring::outbox(config, database)?.status().await?))
     };
-    if let Some(database) = &databases.outbox {
-        let outbox = wiring::outbox(config, database)?.status().await?;
-        (status.healthy, status.destinations) = (outbox.healthy, outbox.destinations);
-        (status.source, status.retention_seconds) =
-            (Some(outbox.source), Some(outbox.retention_seconds));
-        status.watches = Capture::new(database).status().await?;
-        status.healthy &= status.watches.iter().all(|watched| watched.problems.is_empty());
-    }
-    if let Some(database) = databases.outbox.as_ref().or(databases.trail.as_ref()) {
-        status.consumers = Inbox::new(database).status().await?;
-        status.healthy &= status.consumers.iter().all(|consumer| consumer.problems.is_empty());
-    }
-    if let Some(database) = &databases.trail {
-        let trail = match super::signing::status(config, &Trail::new(database)).await {
+    let watches_and_consumers = async {
+        let (mut watches, mut consumers) = (Vec::new(), Vec::new());
+        if let Some(database) = &databases.outbox {
+            watches = Capture::new(database).status().await?;
+        }
+        if let Some(database) = databases.outbox.as_ref().or(databases.trail.as_ref()) {
+            consumers = Inbox::new(database).status().await?;
+        }
+        anyhow::Ok((watches, consumers))
+    };
+    let trail = async {
+        let Some(database) = &databases.trail else { return Ok(None) };
+        match super::signing::status(config, &Trail::new(database)).await {
             Err(error) if config.is_trail_outage(&error) => {
                 let mut trail = trail::Status::default();
                 trail.problems.push(format!("its counts are unknown: {error}"));
-                trail
+                Ok(Some(trail))
             }
-            trail => trail?,
-        };
-        status.healthy &= status.trail.insert(trail).problems.is_empty();
-    }
-    Ok(status)
+            trail => trail.map(Some),
+        }
+    };
+    // Each takes many round trips. All three finish, because a cancelled one costs its connection.
+    let parts = tokio::join!(Box::pin(outbox), Box::pin(watches_and_consumers), Box::pin(trail));
+    let (outbox, (watches, consumers), trail) = (parts.0?, parts.1?, parts.2?);
+    Ok(Status {
+        healthy: outbox.as_ref().is_none_or(|outbox| outbox.healthy)
+            && watches.iter().all(|watched| watched.problems.is_empty())
+            && consumers.iter().all(|consumer| consumer.problems.is_empty())
+            && trail.as_ref().is_none_or(|trail| trail.problems.is_empty()),
+        source: outbox.as_ref().map(|outbox| outbox.source.clone()),
+        retention_seconds: outbox.as_ref().map(|outbox| outbox.retention_seconds),
+        destinations: outbox.map(|outbox| outbox.destinations).unwrap_or_default(),
+        consumers,
+        watches,
+        trail,
+    })
 }

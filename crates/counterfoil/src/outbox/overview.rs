@@ -37,16 +37,26 @@ impl Outbox {
         if destinations.is_empty() {
             destinations.extend(self.planned.iter().map(stand_in));
         }
+        let (mut cursors, mut tallies) =
+            (session.cursors(None).await?, session.tallies(None).await?);
+        cursors.sort_by(|a, b| a.topic.cmp(&b.topic));
+        tallies.sort_by(|a, b| a.topic.cmp(&b.topic));
         Ok(Overview {
             source: settings.source,
             default_topic: settings.default_topic,
             heads: session.heads().await?.topics,
             pruned_to: session.pruned_to().await?,
             destinations,
-            cursors: session.cursors(None).await?,
-            tallies: session.tallies(None).await?,
+            cursors,
+            tallies,
         })
     }
+}
+
+/// The part of a list, sorted by topic, that is about one.
+fn in_topic<'a, T>(rows: &'a [T], topic: &str, topic_of: fn(&T) -> &str) -> &'a [T] {
+    let rest = &rows[rows.partition_point(|row| topic_of(row) < topic)..];
+    &rest[..rest.partition_point(|row| topic_of(row) == topic)]
 }
 
 /// A destination that no relay has stored yet.
@@ -68,11 +78,9 @@ impl Overview {
     /// A topic has a lane for each destination that takes it or once did, or else one for nobody.
     pub(super) fn lanes<'a>(&'a self, topic: &'a str) -> Vec<Lane<'a>> {
         let start = self.pruned_to.get(topic).copied().unwrap_or(0);
+        let cursors = in_topic(&self.cursors, topic, |cursor| &cursor.topic);
         let lanes = self.destinations.iter().filter_map(|destination| {
-            let cursor = self
-                .cursors
-                .iter()
-                .find(|cursor| cursor.destination == destination.0.name && cursor.topic == topic);
+            let cursor = cursors.iter().find(|cursor| cursor.destination == destination.0.name);
             let position = cursor.map_or(start, |cursor| cursor.position);
             (cursor.is_some() || destination.1.takes_topic(topic)).then_some(Lane {
                 topic,
@@ -94,9 +102,8 @@ impl Overview {
     }
 
     pub(super) fn tally(&self, lane: &Lane<'_>, state: State) -> Option<&Tally> {
-        self.tallies.iter().find(|tally| {
-            tally.state == state && (&*tally.destination, &*tally.topic) == lane.key()
-        })
+        let tallies = in_topic(&self.tallies, lane.topic, |tally| &tally.topic);
+        tallies.iter().find(|tally| tally.state == state && tally.destination == lane.key().0)
     }
 
     pub(super) fn destination(&self, name: &str) -> Result<&(DestinationRow, Route)> {

@@ -1,14 +1,14 @@
 //! Retention: deleting what every destination has had for long enough, in small steps.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use super::overview::{NOBODY, stored_destinations};
-use super::{DEFAULT_RETENTION, Outbox, Request};
-use crate::store::{Batch, Budget, Session};
+use super::{DEFAULT_RETENTION, Outbox, Request, Route};
+use crate::store::{Batch, Bound, Budget, DestinationRow, Session};
 use crate::{Database, Result};
 
 pub(crate) struct Pruner {
@@ -79,9 +79,9 @@ impl Pruner {
         }
         let (started, mut round) = (Instant::now(), Round { events: 0, finished: true });
         let mut session = self.database.session().await?;
-        let limits = limits(&mut session, retention).await?;
+        let limits = Limits::read(&mut session, retention, None).await?;
         for (topic, pruned_to) in session.pruned_to().await? {
-            let limit = limits.get(&topic).copied().unwrap_or(Limit::Discarded);
+            let limit = limits.of(&topic);
             let revisited_to = self.revisited_to.entry(topic.clone()).or_default();
             // What lies below `pruned_to` had expired, but was kept for a parked event.
             let revisited =
@@ -115,9 +115,9 @@ impl Pruner {
 
 /// How many events pruning would delete now.
 async fn count(session: &mut Session, retention: Duration) -> Result<u64> {
-    let (limits, mut events) = (limits(session, retention).await?, 0);
+    let (limits, mut events) = (Limits::read(session, retention, None).await?, 0);
     for (topic, pruned_to) in session.pruned_to().await? {
-        let limit = limits.get(&topic).copied().unwrap_or(Limit::Discarded);
+        let limit = limits.of(&topic);
         for (limit, mut range) in [(None, 0..pruned_to), (Some(limit), pruned_to..limit.end())] {
             while !range.is_empty() {
                 let (batches, deletable) = look(session, &topic, limit, &range, retention).await?;
@@ -130,30 +130,35 @@ async fn count(session: &mut Session, retention: Duration) -> Result<u64> {
     Ok(events)
 }
 
-/// The limit of each topic that has a destination. It obeys those that the database knows, whoever serves them.
-async fn limits(session: &mut Session, retention: Duration) -> Result<BTreeMap<String, Limit>> {
-    let destinations = stored_destinations(session).await?;
-    let bounds = session.bounds(retention).await?;
-    let mut limits = BTreeMap::new();
-    for topic in session.pruned_to().await?.into_keys() {
-        let expired = destinations.iter().filter_map(|(row, route)| {
-            let bound =
-                bounds.iter().find(|bound| bound.destination == row.name && bound.topic == topic);
-            bound
-                .map(|bound| {
-                    bound.expired_to.min(if route.confirm {
-                        bound.confirmed
-                    } else {
-                        bound.position
-                    })
-                })
-                .or(route.takes_topic(&topic).then_some(0))
-        });
-        if let Some(expired_to) = expired.min() {
-            limits.insert(topic, Limit::Expired(expired_to));
-        }
+/// How far the destinations let pruning go. These are all that the database knows, whoever serves them.
+struct Limits {
+    destinations: Vec<(DestinationRow, Route)>,
+    /// By destination and topic.
+    bounds: HashMap<(String, String), Bound>,
+}
+
+impl Limits {
+    /// Reads them for one topic, or for all.
+    async fn read(
+        session: &mut Session,
+        retention: Duration,
+        topic: Option<&str>,
+    ) -> Result<Limits> {
+        let destinations = stored_destinations(session).await?;
+        let bounds = session.bounds(retention, topic).await?.into_iter();
+        let bounds = bounds.map(|bound| ((bound.destination.clone(), bound.topic.clone()), bound));
+        Ok(Limits { destinations, bounds: bounds.collect() })
     }
-    Ok(limits)
+
+    fn of(&self, topic: &str) -> Limit {
+        let expired = self.destinations.iter().filter_map(|(row, route)| {
+            let Some(bound) = self.bounds.get(&(row.name.clone(), topic.to_owned())) else {
+                return route.takes_topic(topic).then_some(0);
+            };
+            Some(bound.expired_to.min(if route.confirm { bound.confirmed } else { bound.position }))
+        });
+        expired.min().map_or(Limit::Discarded, Limit::Expired)
+    }
 }
 
 /// Deletes what it can of the first batches in a range. Returns how far it looked and how many events went.
@@ -179,9 +184,9 @@ async fn step(
     session.begin().await?;
     session.lock_pruning().await?;
     // A destination may have been added meanwhile.
-    range.end = match (limit, limits(session, retention).await?.get(topic)) {
-        (None, _) | (Some(Limit::Discarded), None) => range.end,
-        (Some(Limit::Expired(_)), Some(&Limit::Expired(position))) => range.end.min(position),
+    range.end = match (limit, Limits::read(session, retention, Some(topic)).await?.of(topic)) {
+        (None, _) | (Some(Limit::Discarded), Limit::Discarded) => range.end,
+        (Some(Limit::Expired(_)), Limit::Expired(position)) => range.end.min(position),
         _ => 0,
     };
     let (batches, deletable) = look(session, topic, limit, &range, retention).await?;

@@ -46,6 +46,7 @@ pub(crate) use facts::PostgresFacts;
 pub(crate) use inbox::{InboxFilter, InboxRow, Standing, chain_of, fingerprint_of};
 pub(crate) use parked::{ParkedRow, Parking, Tally, Ticket};
 pub(crate) use postgres::stage as stage_on_postgres;
+pub(crate) use pruning::Bound;
 pub use roles::Role;
 pub use schema::Setup;
 pub(crate) use seals::{Heads, Stamp};

@@ -41,17 +41,21 @@ impl Session {
         Ok(rows.into_iter().collect())
     }
 
-    pub(crate) async fn bounds(&mut self, retention: Duration) -> Result<Vec<Bound>> {
-        self.all(sql!(
+    pub(crate) async fn bounds(
+        &mut self,
+        retention: Duration,
+        topic: Option<&str>,
+    ) -> Result<Vec<Bound>> {
+        let select = sql!(
             "SELECT destination, topic, position,
                CASE WHEN confirmed > skipped_to THEN confirmed ELSE skipped_to END AS confirmed, coalesce((
                SELECT m.position - 1 FROM counterfoil.marks m
                WHERE m.destination = c.destination AND m.topic = c.topic AND m.at_us > counterfoil.now() - ?
                ORDER BY m.at_us LIMIT 1), position) AS expired_to
-             FROM counterfoil.cursors c",
+             FROM counterfoil.cursors c WHERE true",
             retention,
-        ))
-        .await
+        );
+        self.all(select.and("topic = ?", topic)).await
     }
 
     /// The first batches that end after `after` and at or before `upto`: up to 3,000 events.

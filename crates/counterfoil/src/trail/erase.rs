@@ -19,6 +19,8 @@ use crate::{Error, Result};
 pub(super) const TYPE: &str = "counterfoil.erased";
 /// The most records in one transaction, for which appends wait.
 const BATCH: usize = 500;
+/// SQLite's guard reads the whole record of an erasure for each row.
+const SQLITE_BATCH: usize = 100;
 /// The bookmark below which the retention has erased everything.
 const EXPIRED: &str = "expired";
 
@@ -234,7 +236,8 @@ impl Trail {
         by: Option<(&str, &str)>,
         erased: &mut Erased,
     ) -> Result<()> {
-        let pages = self.reader().await?.trail_matches(&erasable(query), within, BATCH).await?;
+        let batch = if self.database.has_one_writer() { SQLITE_BATCH } else { BATCH };
+        let pages = self.reader().await?.trail_matches(&erasable(query), within, batch).await?;
         for page in pages {
             let Some((operator, reason)) = by else {
                 let found = self.reader().await?.unerased(&page).await?;
