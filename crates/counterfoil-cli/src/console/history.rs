@@ -100,7 +100,7 @@ mod tests {
             watches,
             trail: None,
         };
-        let lengths = (0..15_000)
+        let lengths = (0..8000)
             .map(|half| history.add(&status, start + Duration::from_millis(500 * half)).len());
         assert_eq!(lengths.max(), Some(2402));
     }

@@ -20,6 +20,9 @@ use super::{Console, Result, render};
 use crate::config::Config;
 use crate::operations::status::Status;
 
+/// The charts turn amber when an event has waited longer.
+const LATE_SECONDS: f64 = 10.0;
+
 const BACKLOG: Measure = Measure {
     title: "Backlog",
     unit: "undelivered",
@@ -27,7 +30,7 @@ const BACKLOG: Measure = Measure {
     words: |count| (count as u64).grouped(),
 };
 const OLDEST: Measure = Measure {
-    title: "Oldest event",
+    title: "Oldest pending event",
     unit: "waiting",
     value: |sample| Some(sample.oldest_seconds),
     words: |seconds| seconds.age(),
@@ -104,8 +107,7 @@ pub(super) async fn page(
     }));
     let heads: BTreeMap<_, _> =
         status.destinations.iter().map(|lane| (&lane.topic, lane.head)).collect();
-    let is_late =
-        status.destinations.iter().any(|lane| lane.pending > 0 && !lane.problems.is_empty());
+    let is_late = samples.last().is_some_and(|sample| sample.oldest_seconds > LATE_SECONDS);
     let tone = if is_late { "warn" } else { "busy" };
     render(&Overview {
         charts: [(BACKLOG, tone), (OLDEST, tone), (THROUGHPUT, "good")]

@@ -8,7 +8,7 @@ use super::{Access, Result};
 use crate::http::Problem;
 
 impl Access {
-    /// Stores all of a request's events or none, and returns once they are committed.
+    /// Stores a request's events unless one is refused, and returns once they are committed.
     pub(in crate::http) async fn ingest(&self, received: Vec<Received>) -> Result<usize> {
         self.ingests()?;
         let count = received.len();

@@ -35,7 +35,7 @@ struct CloudEvent {
 
 /// Append CloudEvents to the trail.
 ///
-/// It takes one in binary or structured mode, or a batch, and stores all of them or none. The
+/// It takes one in binary or structured mode, or a batch, and stores none if it refuses one. The
 /// answer comes after the commit, and sending an event again changes nothing.
 #[utoipa::path(
     post, path = "/api/v1/trail/events",
