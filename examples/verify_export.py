@@ -7,6 +7,7 @@ It needs Python 3.11 and `pip install cryptography`, and nothing of Counterfoil.
 """
 
 import json
+import os
 import re
 import sys
 from base64 import b64decode
@@ -140,6 +141,8 @@ def read_leaves(export: Path, size: int) -> list[bytes]:
 
 
 def verify(export: str, checkpoint: str, verifier_key: str) -> str:
+    if os.path.isfile(verifier_key):
+        verifier_key = Path(verifier_key).read_text("utf-8").strip()
     size, signed = open_checkpoint(Path(checkpoint).read_text("utf-8"), verifier_key)
     leaves = read_leaves(Path(export), size)
     require(len(leaves) >= size, f"record {len(leaves)}: it is missing")

@@ -89,7 +89,8 @@ pub(super) async fn run(args: Args, config: &Arc<Config>, json: bool) -> Result<
             prepared => prepared.map(|_| trail_ready.cancel())?,
         }
     }
-    if config.destinations.is_empty() && config.inputs.is_empty() {
+    let is_fed_by_http = server.is_some() && databases.trail.is_some();
+    if config.destinations.is_empty() && config.inputs.is_empty() && !is_fed_by_http {
         tracing::warn!("the config has no [destinations.NAME], so this process delivers nothing");
     }
     tracing::info!(

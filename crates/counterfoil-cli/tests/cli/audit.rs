@@ -69,8 +69,10 @@ async fn verify_names_the_first_bad_record_and_signing_stops_after_a_cut() {
             &["Unaltered", "Not checked: whether the newest records were cut off"],
         );
         assert_eq!(auditor.ok("trail checkpoint").await, site.ok("trail checkpoint").await);
-        auditor.run("trail key").await.refused(2, &["has been signed", "counterfoil.key"]);
-        site.run("verify --key nonsense").await.refused(2, &["--key", "not a verifier key"]);
+        auditor.run("trail key").await.refused(2, &["is not here", "ask its operator"]);
+        site.run("verify --key nonsense")
+            .await
+            .refused(2, &["names no file", "not a verifier key"]);
         site.run("verify --checkpoint key").await.refused(2, &["not a checkpoint"]);
 
         tamper(

@@ -88,6 +88,7 @@ impl Meter {
 pub(crate) struct Recorder {
     destination: String,
     state: Mutex<Recorded>,
+    failing: Throttle,
     stuck: Throttle,
     lost: Throttle,
     pub(super) deleted: Throttle,
@@ -117,6 +118,7 @@ impl Recorder {
         Arc::new(Recorder {
             destination: destination.to_owned(),
             state: Mutex::new(Recorded { counts, skew_us: 0, outage: OutageLog::default() }),
+            failing: Throttle::default(),
             stuck: Throttle::default(),
             lost: Throttle::default(),
             deleted: Throttle::default(),
@@ -164,10 +166,21 @@ impl Recorder {
         }
     }
 
-    /// Logs that a save has left events for an operator.
+    /// Logs that a save has left events for a retry or for an operator.
     pub(super) fn saved(&self, progress: &[Progress]) {
-        let mut stuck = (progress.iter().flat_map(|progress| &progress.parkings))
-            .filter(|parking| matches!(parking.state, State::Failed | State::DeadLettered));
+        let parkings = progress.iter().flat_map(|progress| &progress.parkings);
+        let mut failing =
+            parkings.clone().filter(|parking| parking.state == State::RetryableFailure);
+        if let Some(events) = self.failing.admit(failing.clone().count()) {
+            tracing::warn!(
+                destination = self.destination,
+                events,
+                error = failing.next_back().and_then(|parking| parking.error.as_deref()),
+                "events failed, and will be tried again"
+            );
+        }
+        let mut stuck =
+            parkings.filter(|parking| matches!(parking.state, State::Failed | State::DeadLettered));
         if let Some(events) = self.stuck.admit(stuck.clone().count()) {
             tracing::error!(
                 destination = self.destination,

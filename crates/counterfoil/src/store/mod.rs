@@ -73,7 +73,9 @@ impl Dialect {
         match url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
             Some("postgres" | "postgresql") => Ok(Dialect::Postgres),
             Some("sqlite") => Ok(Dialect::Sqlite),
-            _ => Err(Error::config("the database URL must start with postgres:// or sqlite://")),
+            _ => Err(Error::config(
+                "the database URL must start with postgres:// or sqlite://, as in sqlite://app.db",
+            )),
         }
     }
 }

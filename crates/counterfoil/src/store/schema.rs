@@ -10,6 +10,9 @@ use crate::{Error, ErrorKind, Result};
 const VERSION: i64 = postgres::MIGRATIONS.len() as i64;
 const _: () = assert!(postgres::MIGRATIONS.len() == sqlite::MIGRATIONS.len());
 
+const RENAME: &str = ". Until a relay has seen an event, `counterfoil migrate` with this config \
+                      renames it, if the schema's owner runs it";
+
 /// What the first migration stores in the database, and who may use the schema.
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
@@ -91,14 +94,14 @@ impl Setup {
 
     fn agrees_with(&self, stored: &Settings) -> Result<()> {
         let pairs = [
-            ("source", &self.source, &stored.source),
-            ("default_topic", &self.default_topic, &stored.default_topic),
+            ("source", &self.source, &stored.source, RENAME),
+            ("default_topic", &self.default_topic, &stored.default_topic, ""),
         ];
-        for (key, wanted, stored) in pairs {
+        for (key, wanted, stored, otherwise) in pairs {
             if let Some(wanted) = wanted.as_ref().filter(|&wanted| wanted != stored) {
                 return Err(Error::config(format_args!(
                     "`{key}` is {wanted:?}, but this database was set up with {stored:?}; \
-                     use that, or check that this is the right database"
+                     use that, or check that this is the right database{otherwise}"
                 )));
             }
         }
@@ -125,7 +128,9 @@ impl Database {
         }
         let stored = session.settings().await?.source;
         // Until the first event is sealed, nobody has heard the old name.
-        if let Some(source) = setup.source.as_ref().filter(|&source| *source != stored) {
+        if let Some(source) = setup.source.as_ref().filter(|&source| *source != stored)
+            && session.may_rename().await?
+        {
             session.lock("seal").await?;
             if session.number(sql!("SELECT count(*) FROM counterfoil.topics")).await? == Some(0) {
                 session.execute(sql!("UPDATE counterfoil.settings SET source = ?", source)).await?;
@@ -163,6 +168,13 @@ impl Session {
 
     pub(crate) async fn set_retention(&mut self, retention: Duration) -> Result<()> {
         self.execute(sql!("UPDATE counterfoil.settings SET retention_us = ?", retention)).await
+    }
+
+    async fn may_rename(&mut self) -> Result<bool> {
+        let right = sql!(
+            "SELECT has_column_privilege('counterfoil.settings', 'source', 'UPDATE')::int::bigint"
+        );
+        Ok(self.dialect() == Dialect::Sqlite || self.number(right).await? == Some(1))
     }
 
     async fn version(&mut self) -> Result<i64> {

@@ -34,11 +34,15 @@ pub(super) async fn run(args: Args, config: &Config, trail: &Trail) -> Result<()
     };
     let mut out = std::io::stdout();
     export.header().iter().try_for_each(|header| writeln!(out, "{header}"))?;
+    let mut is_empty = true;
     while let Some(page) = export.next().await? {
+        is_empty &= page.is_empty();
         out.write_all(&records::json_lines(&page)?)?;
     }
     out.flush()?;
-    if args.proofs && !query.is_empty() {
+    if is_empty && !query.is_empty() {
+        eprintln!("No record matches.");
+    } else if args.proofs && !query.is_empty() {
         eprintln!("This bundle is filtered, so it proves inclusion, not completeness.");
     }
     Ok(())

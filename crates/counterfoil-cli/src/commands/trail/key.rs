@@ -7,7 +7,7 @@ use counterfoil::trail::{SigningKey, Trail, VerifierKey};
 use secrecy::ExposeSecret;
 use serde_json::json;
 
-use crate::config::Config;
+use crate::config::{Config, wrong};
 use crate::operations::proofs::Keys;
 use crate::output;
 
@@ -61,6 +61,13 @@ pub(super) async fn run(args: Args, config: &Config, trail: &Trail, json: bool) 
             eprintln!("Retired {retired}. Keep it, to verify the checkpoints that only it signed.");
         }
     } else if before.is_empty() {
+        // Most likely an auditor, who must not be told to start the signing over.
+        if !config.keeping.names_key && trail.checkpoint().await?.is_some() {
+            return Err(wrong(
+                "the signing key is not here; run this with the signer's config, or ask its operator \
+                 for the verifier key. A key from the database would prove nothing about the database",
+            ));
+        }
         signer.sign().await?;
     }
     print(&signer.verifier_keys().await?, json)

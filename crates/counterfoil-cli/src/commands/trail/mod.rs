@@ -51,7 +51,7 @@ pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result
     let database = config.connect_trail().await?;
     let trail = &Trail::new(&database);
     let result = match command {
-        Command::Search(args) => search::run(args, trail, json).await,
+        Command::Search(args) => search::run(args, config, trail, json).await,
         Command::Export(args) => export::run(args, config, trail).await,
         Command::Checkpoint(args) => signing::run(args, config, trail, json).await,
         Command::Prove(args) => prove::run(args, config, trail, json).await,

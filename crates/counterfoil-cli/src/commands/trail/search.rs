@@ -3,11 +3,13 @@
 use std::io::Write;
 
 use anyhow::Result;
+use counterfoil::outbox::DestinationStatus;
 use counterfoil::trail::{Query, Record, Trail};
 
 use crate::commands::{PageArgs, print_page};
-use crate::config::wrong;
+use crate::config::{Config, wrong};
 use crate::operations::filters::RecordFilter;
+use crate::operations::holes;
 use crate::operations::records::{self, Found, changes};
 use crate::output::{self, cell};
 
@@ -28,7 +30,7 @@ pub(crate) struct Args {
     csv: bool,
 }
 
-pub(super) async fn run(args: Args, trail: &Trail, json: bool) -> Result<()> {
+pub(super) async fn run(args: Args, config: &Config, trail: &Trail, json: bool) -> Result<()> {
     if args.csv && json {
         return Err(wrong("choose --csv or --json"));
     }
@@ -52,10 +54,25 @@ pub(super) async fn run(args: Args, trail: &Trail, json: bool) -> Result<()> {
             output::json(&Found::from(page))?;
         } else {
             print_page(&page, false, table)?;
+            if page.items.is_empty() {
+                mention_backlog(config).await;
+            }
         }
         if paging.after.is_none() {
             return Ok(());
         }
+    }
+}
+
+/// The usual reason for finding nothing is that no relay runs. A search needs no outbox, so its failure is none.
+async fn mention_backlog(config: &Config) {
+    let (_, feeders) = holes::feeders(config, None).await.unwrap_or_default();
+    let waiting: u64 = feeders.iter().map(DestinationStatus::undelivered).sum();
+    if waiting > 0 {
+        eprintln!(
+            "The outbox has {} for this trail. Start `counterfoil run`, or see `counterfoil status`.",
+            output::count(waiting, "undelivered event")
+        );
     }
 }
 

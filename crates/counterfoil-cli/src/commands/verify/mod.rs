@@ -40,7 +40,8 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<ExitCode> {
         trust.checkpoints.extend(read_checkpoints(file)?);
     }
     for key in &args.key {
-        trust.keys.extend(read_keys(key).context("--key")?);
+        let what = if Path::new(key).exists() { "--key" } else { "--key names no file" };
+        trust.keys.extend(read_keys(key).context(what)?);
     }
     let bar = ProgressBar::no_length()
         .with_style(ProgressStyle::with_template("{bar:40} {percent}%, {eta} left")?);
