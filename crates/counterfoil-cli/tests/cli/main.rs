@@ -20,6 +20,8 @@ mod roles;
 mod run;
 mod scrape;
 mod setup;
+#[cfg(feature = "nats")]
+mod snippets;
 mod soak;
 mod stage;
 mod stored;
