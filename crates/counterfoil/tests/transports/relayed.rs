@@ -1,6 +1,7 @@
 //! A real relay in front of a destination, for what only the two together can get right.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 use counterfoil::outbox::{DestinationStatus, Outbox};
 use counterfoil::relay::{Relay, Settings};
@@ -18,21 +19,26 @@ pub(crate) fn steps(entities: usize, steps: usize) -> impl Iterator<Item = Event
     })
 }
 
+/// A new database in the folder, with these events in its outbox.
+pub(crate) async fn staged(folder: &Path, events: impl IntoIterator<Item = Event>) -> Database {
+    let url = format!("sqlite://{}/app.db", folder.display());
+    let database = Database::connect(&url).await.unwrap();
+    database.migrate(&Setup::new().source("tasks")).await.unwrap();
+    Outbox::new(&database).import(events.into_iter().map(Ok)).await.unwrap();
+    database
+}
+
 /// Stages the events, and relays them until nothing is left to do. One failure makes a dead letter.
 pub(crate) async fn relay(
     destination: impl Destination,
     events: impl IntoIterator<Item = Event>,
 ) -> DestinationStatus {
     let folder = tempfile::tempdir().unwrap();
-    let url = format!("sqlite://{}/app.db", folder.path().display());
-    let database = Database::connect(&url).await.unwrap();
-    database.migrate(&Setup::new().source("tasks")).await.unwrap();
-    let outbox = Outbox::new(&database);
-    outbox.import(events.into_iter().map(Ok)).await.unwrap();
+    let database = staged(folder.path(), events).await;
     let settings = Settings { max_attempts: 1, ..Settings::new(["audit"]) };
     let relay = Relay::new(&database).destination("out", settings, destination).unwrap();
     eventually("the relay is idle", async || Some(relay.run_until_idle().await)).await.unwrap();
-    outbox.status().await.unwrap().destinations.remove(0)
+    Outbox::new(&database).status().await.unwrap().destinations.remove(0)
 }
 
 /// Checks that `count` different events came, and each entity's with no step left out or swapped.

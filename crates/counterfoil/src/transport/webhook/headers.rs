@@ -1,9 +1,10 @@
 //! An event's fields as HTTP headers, and back.
 
 use bytes::Bytes;
+use url::form_urlencoded;
 
 use crate::transport::pack::Parcel;
-use crate::transport::{Binding, Delivery, Header, Received};
+use crate::transport::{Binding, Delivery, Header, Received, Unreadable};
 
 const BINDING: Binding = Binding {
     prefix: "ce-",
@@ -39,18 +40,17 @@ const BINDING: Binding = Binding {
     ],
 };
 
-/// HTTP does not keep the case of names. If an event's own headers have capitals,
-/// this one lists their names as they were written.
-const NAMES: &str = "counterfoil-header-names";
+/// Proxies add, overwrite and drop headers, and HTTP does not keep the case of names.
+/// So this one repeats an event's own as a form, and a reader takes no others.
+const OWN: &str = "counterfoil-headers";
 
 pub(super) fn encode<'a>(parcel: &Parcel<'a>) -> Vec<Header<'a>> {
     let mut headers = parcel.headers(&BINDING);
     if let Parcel::Event(Delivery { message, .. }) = parcel
-        && message.headers.keys().any(|name| name.contains(|c: char| c.is_ascii_uppercase()))
+        && !message.headers.is_empty()
     {
-        let own = &headers[headers.len() - message.headers.len()..];
-        let names = Vec::from_iter(own.iter().map(|(name, _)| &**name)).join(",");
-        headers.push((NAMES.into(), names.into()));
+        let mut form = form_urlencoded::Serializer::new(String::new());
+        headers.push((OWN.into(), form.extend_pairs(&message.headers).finish().into()));
     }
     // Tracing middleware knows only the W3C's header, not the CloudEvents extension.
     let extension = headers.iter().find(|(name, _)| name == "ce-traceparent");
@@ -59,11 +59,15 @@ pub(super) fn encode<'a>(parcel: &Parcel<'a>) -> Vec<Header<'a>> {
 }
 
 pub(super) fn decode(headers: &[(&str, &str)], body: Bytes) -> Vec<Received> {
-    let listed = headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(NAMES));
-    let mut written = listed.map_or(Vec::new(), |(_, names)| names.split(',').collect());
-    let respelled = headers.iter().map(|&(name, value)| {
-        let index = written.iter().position(|written| written.eq_ignore_ascii_case(name));
-        (index.map_or(name, |index| written.remove(index)), value)
-    });
-    BINDING.unpack(&Vec::from_iter(respelled), body)
+    let is_attribute = |(name, _): &(&str, &str)| {
+        name.eq_ignore_ascii_case(BINDING.content_type)
+            || name.to_ascii_lowercase().starts_with(BINDING.prefix)
+    };
+    let attributes: Vec<_> = headers.iter().copied().filter(is_attribute).collect();
+    let events = BINDING.unpack(&attributes, body);
+    let own = headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(OWN));
+    let (Some((_, form)), [Ok(message)]) = (own, &events[..]) else { return events };
+    let mut message = message.clone();
+    message.headers.extend(form_urlencoded::parse(form.as_bytes()).into_owned());
+    vec![Unreadable::unless_storable(message)]
 }

@@ -124,8 +124,9 @@ impl WebhookDestination {
 
 impl Destination for WebhookDestination {
     /// A trail answers only after its commit, so an event that it lacks later is lost, not late.
+    /// No URL tells whether it leads straight to one, and a resend that was not needed is absorbed.
     fn buffers(&self) -> bool {
-        !self.url.path().ends_with("/api/v1/trail/events")
+        false
     }
 
     async fn send(&self, batch: &[Delivery]) -> Vec<Outcome> {

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use counterfoil::relay::{Confirm, Relay, Settings};
+use counterfoil::trail::Trail;
 use counterfoil::transport::{Delivery, Destination, Endpoint, Outcome, Tls, WebhookDestination};
 use counterfoil::{ErrorKind, Event, Message};
 use counterfoil_testkit::{Certificates, Proxy, eventually};
@@ -207,6 +209,48 @@ async fn it_signs_in_with_a_password_or_a_token() {
     assert_eq!(requests[0].header("authorization"), "Basic YXBwOnBAc3M=");
     assert_eq!(requests[1].header("authorization"), "Bearer t0ken");
     assert!(!requests[2].headers.contains_key("authorization"));
+}
+
+#[tokio::test]
+async fn what_a_proxy_does_to_the_headers_does_not_change_the_event() {
+    let receiver = Receiver::accepting().await;
+    let destination = destination(&Endpoint::new(receiver.url()));
+    let own = Event::new("t").header("x-request-id", "ours").header("tenant_id", " a+b&c=é");
+    for event in [own, Event::new("t")] {
+        assert_eq!(post(&destination, event.clone()).await, Outcome::Delivered);
+        let mut request = receiver.requests().pop().unwrap();
+        request.headers.insert("x-request-id", "theirs".try_into().unwrap());
+        request.headers.insert("cf-access-jwt-assertion", SECRET.try_into().unwrap());
+        request.headers.remove("tenant_id");
+        assert_eq!(request.messages()[0].headers, event.headers);
+    }
+}
+
+#[test]
+fn a_request_gives_only_its_extensions_and_storable_headers() {
+    let decode = |more| {
+        let usual = [("ce-id", "1"), ("ce-source", "s"), ("ce-type", "t"), ("x-api-key", SECRET)];
+        WebhookDestination::decode(&[&usual[..], &[more]].concat(), "".into()).remove(0)
+    };
+    let extension = [("ce-region".to_owned(), "eu".to_owned())];
+    assert_eq!(decode(("ce-region", "eu")).unwrap().headers, extension.into());
+    for bad in [("counterfoil-headers", "a=%00"), ("ce-time", "soon")] {
+        assert!(!format!("{:?}", decode(bad).unwrap_err().headers).contains(SECRET));
+    }
+}
+
+#[tokio::test]
+async fn what_the_trail_lacks_is_sent_again_whatever_the_urls_path() {
+    let (receiver, folder) = (Receiver::accepting().await, tempfile::tempdir().unwrap());
+    let database = crate::relayed::staged(folder.path(), [Event::new("t")]).await;
+    let confirm = Some(Confirm::with(Trail::new(&database)));
+    let relay = Relay::new(&database).destination(
+        "out",
+        Settings { confirm, ..Settings::new(["audit"]) },
+        destination(&Endpoint::new(receiver.url())),
+    );
+    let resent = eventually("a resend", async || receiver.requests().len() > 1);
+    relay.unwrap().run(resent).await.unwrap();
 }
 
 #[tokio::test]
