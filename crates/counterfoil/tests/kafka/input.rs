@@ -39,6 +39,24 @@ async fn only_acknowledging_commits() {
 }
 
 #[tokio::test]
+async fn a_quiet_partitions_offset_is_committed_again_so_that_it_does_not_expire() {
+    let kafka = &shared().await.kafka;
+    let (destination, mut first) = ends(kafka, "renewed");
+    deliver(&destination, [event(1)]).await;
+    assert_eq!(ids(&next(&mut first).await), ["1"]);
+    first.acknowledge().await.unwrap();
+
+    assert!(drain(&mut ends(kafka, "renewed").1).await.is_empty());
+    eventually("a second commit", async || {
+        let commits = stored(kafka, "__consumer_offsets").into_iter();
+        let keys = commits.filter_map(|(_, record)| record.key);
+        // A commit's key names the group and the topic.
+        keys.filter(|key| String::from_utf8_lossy(key).matches("renewed").count() == 2).count() > 1
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_topic_that_the_broker_compresses_is_read() {
     let kafka = &shared().await.kafka;
     for codec in ["gzip", "lz4", "snappy", "zstd"] {

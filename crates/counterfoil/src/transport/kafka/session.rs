@@ -26,6 +26,8 @@ const MAX_BATCH: usize = 1000;
 const MAX_BATCH_BYTES: usize = 4 << 20;
 /// How often to look for new partitions, which also shows up a silent broker.
 const LOOK_UP_EVERY: Duration = Duration::from_secs(5);
+/// Kafka forgets an offset a week after its commit, by default, unless its group has members.
+const RENEW_EVERY: Duration = Duration::from_secs(600);
 
 type Consumer = StreamConsumer<Health>;
 /// An offset for each partition.
@@ -37,6 +39,7 @@ pub(super) struct Session {
     topic: String,
     assigned: i32,
     looked_up: Option<Instant>,
+    renewed: Option<Instant>,
     /// Where to go on, and why, in partitions that have lost what the group was to read next.
     losses: Vec<(i32, i64, String)>,
     /// Where reading began in partitions with no committed offset. The first commit records
@@ -65,6 +68,7 @@ impl Session {
             topic: topic.to_owned(),
             assigned: 0,
             looked_up: None,
+            renewed: None,
             losses: Vec::new(),
             first_starts: Offsets::new(),
             last_batch: Offsets::new(),
@@ -82,6 +86,9 @@ impl Session {
         self.passed_over.extend(mem::take(&mut self.last_batch).into_keys());
         if self.looked_up.is_none_or(|time| time.elapsed() > LOOK_UP_EVERY) {
             self.assign_new_partitions().await?;
+        }
+        if self.renewed.is_none_or(|time| time.elapsed() > RENEW_EVERY) {
+            self.renew_offsets().await?;
         }
         let mut batch = Vec::new();
         for (partition, next, reason) in self.losses.drain(..) {
@@ -128,18 +135,31 @@ impl Session {
         let safe = self.last_batch.iter().filter(|(key, _)| !self.passed_over.contains(key));
         let mut offsets = self.first_starts.clone();
         offsets.extend(safe);
-        if !offsets.is_empty() {
-            let topic = self.topic.clone();
-            let offsets = offsets.into_iter().map(|(key, next)| (key, Offset::Offset(next)));
-            let commit = move |consumer: &Consumer| {
-                consumer.commit(&list(&topic, offsets)?, CommitMode::Sync)
-            };
-            self.client.call("commit the group's offsets", commit).await?;
-        }
+        self.commit(offsets).await?;
         self.first_starts.clear();
         self.last_batch.clear();
         self.ended |= !self.passed_over.is_empty();
         Ok(())
+    }
+
+    /// Commits the same offsets again, or a quiet partition would one day be read from its start.
+    async fn renew_offsets(&mut self) -> Result<()> {
+        let extents = self.extents(0..self.assigned).await?.into_iter();
+        let offsets = extents.filter_map(|extent| Some((extent.partition, extent.committed?)));
+        self.commit(offsets.collect()).await?;
+        self.renewed = Some(Instant::now());
+        Ok(())
+    }
+
+    async fn commit(&self, offsets: Offsets) -> Result<()> {
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        let topic = self.topic.clone();
+        let offsets = offsets.into_iter().map(|(key, next)| (key, Offset::Offset(next)));
+        let commit =
+            move |consumer: &Consumer| consumer.commit(&list(&topic, offsets)?, CommitMode::Sync);
+        self.client.call("commit the group's offsets", commit).await
     }
 
     pub(super) async fn is_drained(&mut self) -> Result<bool> {
