@@ -324,3 +324,17 @@ async fn a_name_is_only_ever_the_name_of_a_login_that_exists() {
                    WHERE table_name = 'trail' AND grantee <> 'postgres'";
     assert_eq!(server.psql(&url, readers).await.unwrap(), odd);
 }
+
+#[tokio::test]
+async fn only_a_relay_stages_the_record_of_a_discard() {
+    let site = Site::postgres().await;
+    let ((writer, name), (relay, _)) =
+        (site.login(Role::Writer).await, site.login(Role::Relay).await);
+    let stage = "SELECT counterfoil.stage('counterfoil.outbox.discard')";
+    for (url, before) in [(&writer, String::new()), (&site.url, format!("SET ROLE {name};"))] {
+        let error = App::connect(url).await.sql(&(before + stage)).await.unwrap_err();
+        assert!(error.to_string().contains("Counterfoil's own"), "{error}");
+    }
+    App::connect(&relay).await.sql(stage).await.unwrap();
+    assert_eq!(site.number("SELECT count(*) FROM counterfoil.events").await, 1);
+}

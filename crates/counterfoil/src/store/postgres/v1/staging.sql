@@ -147,6 +147,14 @@ BEGIN
     END;
   END IF;
 
+  -- Readers act on these: a discard's event explains a hole. A receipt can be checked against the trail.
+  IF type COLLATE "C" LIKE 'counterfoil.%' THEN
+    IF type <> 'counterfoil.receipt' AND NOT has_table_privilege(
+      coalesce(nullif(current_setting('role'), 'none'), session_user), 'counterfoil.actions', 'INSERT') THEN
+      RAISE invalid_parameter_value USING MESSAGE = 'a type that starts with "counterfoil." is Counterfoil''s own; choose another';
+    END IF;
+  END IF;
+
   LOOP
     -- Sealing relies on a transaction having its id before it draws a number.
     seq := CASE WHEN txid_current() IS NOT NULL THEN nextval('counterfoil.event_seq') END;
