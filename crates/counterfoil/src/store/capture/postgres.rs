@@ -129,7 +129,7 @@ fn dollar_quoted(body: &str) -> String {
 fn on_truncate(json: &str) -> String {
     format!(
         "BEGIN
-  PERFORM counterfoil.capture_truncate({json}, TG_RELID, TG_WHEN, TG_NARGS OPERATOR(pg_catalog.>) 0);
+  PERFORM counterfoil.capture_truncate({json}, TG_RELID, TG_NARGS OPERATOR(pg_catalog.>) 0);
   RETURN NULL;
 END"
     )
@@ -152,11 +152,7 @@ BEGIN
   END LOOP;
 END"
     );
-    format!(
-        "CREATE OR REPLACE TRIGGER counterfoil_{routine}d AFTER TRUNCATE ON {table} EXECUTE FUNCTION counterfoil.{routine}();
-DO {};\n",
-        dollar_quoted(&body)
-    )
+    format!("DO {};\n", dollar_quoted(&body))
 }
 
 /// The function for one of insert, update and delete. It leaves `body` null, and the row to

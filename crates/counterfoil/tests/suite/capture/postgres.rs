@@ -157,9 +157,16 @@ async fn partitions_are_captured_under_their_tables_name() {
             ["row.added", "orders/2", {}, { "id": 2, "secret": "***", "more": 3 }],
             ["table.truncated", "orders", {}, {}],
             ["table.truncated", "orders", {}, {}],
+            ["table.truncated", "orders", {}, {}],
+            ["table.truncated", "orders", {}, {}],
         ])
     );
-    assert_eq!(data(&site.last_change().await)["key"], json!({ "partition": "public.high" }));
+    let truncations = site.staged("audit").await.split_off(4);
+    let partitions = truncations.iter().map(|event| data(event)["key"]["partition"].take());
+    assert_eq!(
+        json!(Vec::from_iter(partitions)),
+        json!([null, "public.low", "public.high", "public.high"])
+    );
 
     site.capture().unwatch("orders").await.unwrap();
     assert_eq!(

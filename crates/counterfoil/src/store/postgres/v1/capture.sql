@@ -225,18 +225,13 @@ BEGIN
     plan ->> 'topic', plan ->> 'receipts', (plan -> 'require_actor')::boolean);
 END $$;
 
--- A partitioned table's TRUNCATE fires its own BEFORE trigger, then its partitions', then its AFTER trigger.
-CREATE FUNCTION counterfoil.capture_truncate(plan jsonb, written regclass, moment text, is_partition boolean)
+-- A partitioned table's TRUNCATE fires its own trigger and then each partition's, and each is recorded:
+-- only a setting could tell a partition that its table went first, and any caller can change a setting.
+CREATE FUNCTION counterfoil.capture_truncate(plan jsonb, written regclass, is_partition boolean)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  flag text := 'counterfoil.truncating_' || coalesce(pg_partition_root(written), written)::oid;
 BEGIN
-  IF NOT is_partition THEN
-    PERFORM set_config(flag, moment, true);
-  END IF;
   -- A detached partition keeps its trigger.
-  IF moment = 'BEFORE' AND NOT (is_partition AND (current_setting(flag, true) IS NOT DISTINCT FROM 'BEFORE'
-                                                  OR coalesce(pg_partition_root(written), written) = written)) THEN
+  IF NOT is_partition OR pg_partition_root(written) <> written THEN
     PERFORM counterfoil.record_change(
       'table.truncated', plan ->> 'name',
       format('"table":%s,"key":{%s},"original":{},"current":{}', plan -> 'name',
