@@ -46,7 +46,9 @@ async fn a_table_is_watched_reported_and_unwatched() {
         assert_eq!(site.json("unwatch users").await, json!({ "unwatched": "users" }));
         sql(&site, &url, "DELETE FROM users").await;
         site.ok("run --until-idle").await;
-        let [record] = &site.export().await[..] else { panic!() };
+        let records = site.export().await;
+        let [record, gaps @ ..] = &records[..] else { panic!() };
+        assert_eq!(gaps.len(), usize::from(url.starts_with("sqlite")));
         let row =
             json!({ "id": "u1", "ssn": "***", "bio": "ab", "password": "***", "token_count": 4 });
         assert_eq!((&record["entity"], &record["data"]["current"]), (&json!("users/u1"), &row));

@@ -6,6 +6,7 @@ mod batch;
 mod canonical;
 mod manifest;
 mod receipt;
+mod renewal;
 mod sorter;
 mod watch;
 
@@ -22,7 +23,7 @@ pub use watch::Watch;
 
 pub use crate::store::Policy;
 use crate::store::{Plan, Session, Table, WatchRow};
-use crate::{Database, Error, ErrorKind, Result};
+use crate::{Database, Error, ErrorKind, Event, Result};
 
 /// The watched tables of a database.
 ///
@@ -94,15 +95,12 @@ impl Capture {
     /// From now on, each insert, update and delete in the table, by any client, stages an event
     /// in the writer's transaction. Call it again to change the watch, and after altering the table.
     pub async fn watch(&self, watch: &Watch) -> Result<Watched> {
-        let mut session = self.database.session().await?;
-        let (plan, script) = self.prepare(&mut session, watch).await?;
-        session.alter(script).await?;
-        Ok(Watched::new(plan))
+        self.install(self.database.begin().await?, watch).await.map(Watched::new)
     }
 
     /// What [`watch`](Capture::watch) would run, for your own migration tool. It holds no secret.
     pub async fn watch_sql(&self, watch: &Watch) -> Result<String> {
-        Ok(self.prepare(&mut self.database.session().await?, watch).await?.1)
+        Ok(self.prepare(&mut self.database.session().await?, watch).await?.script)
     }
 
     /// Stops capturing a table's changes, and forgets its policies. The table may be gone already.
@@ -125,9 +123,9 @@ impl Capture {
     pub async fn status(&self) -> Result<Vec<Watched>> {
         let mut session = self.database.session().await?;
         let mut all = Vec::new();
-        for WatchRow { plan, table, whole } in session.watches().await? {
+        for row in session.watches().await? {
+            let (fits, WatchRow { plan, table, whole }) = (row.fits(), row);
             let name = table.as_ref().map_or(&plan.table.name, |table| &table.name).clone();
-            let fits = table.as_ref().is_some_and(|table| table.is_shaped_like(&plan.table));
             let mut watched = Watched::new(plan);
             if !whole {
                 watched.state = Condition::Gone;
@@ -156,7 +154,17 @@ impl Capture {
         Ok(all)
     }
 
-    async fn prepare(&self, session: &mut Session, watch: &Watch) -> Result<(Plan, String)> {
+    /// Puts a watch in force, and commits the session's transaction.
+    async fn install(&self, mut session: Session, watch: &Watch) -> Result<Plan> {
+        let Prepared { plan, script, gap } = self.prepare(&mut session, watch).await?;
+        session.alter_in_transaction(script).await?;
+        if let Some(gap) = gap {
+            session.stage(&[gap]).await?;
+        }
+        session.commit().await.map(|()| plan)
+    }
+
+    async fn prepare(&self, session: &mut Session, watch: &Watch) -> Result<Prepared> {
         let table = session.table(&watch.table).await?.ok_or_else(|| {
             Error::new(
                 ErrorKind::NotFound,
@@ -202,8 +210,16 @@ impl Capture {
         });
         let script: String = moved.map(|row| session.unwatching(&row.plan)).collect();
         let script = script + &session.watching(&plan);
-        Ok((plan, script))
+        let gap = replaced.last().and_then(|row| self.gap(row, &plan));
+        Ok(Prepared { plan, script, gap })
     }
+}
+
+struct Prepared {
+    plan: Plan,
+    script: String,
+    /// The record of what the triggers that it replaces could not see.
+    gap: Option<Event>,
 }
 
 /// The watch under a table's name, then the one whose triggers it has, if that is another.

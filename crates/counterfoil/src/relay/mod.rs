@@ -11,6 +11,7 @@ mod sealer;
 mod sender;
 mod settings;
 mod shift;
+mod triggers;
 mod upkeep;
 mod worker;
 
@@ -296,6 +297,9 @@ impl Relay {
             beating.clone(),
         ));
         services.spawn(upkeep::run(self.database.clone(), self.retention));
+        if self.database.has_one_writer() {
+            services.spawn(triggers::run(self.database.clone()));
+        }
         (services, workers)
     }
 }

@@ -109,13 +109,18 @@ END;"
         }
     }
 
-    /// Changes a user's table. Its writers queue behind the wait for its lock, so that is kept short.
+    /// Changes a user's table, in a transaction of its own.
     pub(crate) async fn alter(&mut self, script: String) -> Result<()> {
         self.begin().await?;
+        self.alter_in_transaction(script).await?;
+        self.commit().await
+    }
+
+    /// The table's writers queue behind the wait for its lock, so that is kept short.
+    pub(crate) async fn alter_in_transaction(&mut self, script: String) -> Result<()> {
         if self.dialect() == Dialect::Postgres {
             self.execute(sql!("SET LOCAL lock_timeout = '2s'")).await?;
         }
-        self.run::<()>(script).await?;
-        self.commit().await
+        self.run::<()>(script).await.map(drop)
     }
 }

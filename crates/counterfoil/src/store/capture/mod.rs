@@ -25,6 +25,13 @@ pub(crate) struct WatchRow {
     pub(crate) whole: bool,
 }
 
+impl WatchRow {
+    /// Whether its table is still as the triggers were made for.
+    pub(crate) fn fits(&self) -> bool {
+        self.table.as_ref().is_some_and(|table| table.is_shaped_like(&self.plan.table))
+    }
+}
+
 impl Session {
     /// The user's table of that name, as it is spelled or as SQL would read it.
     pub(crate) async fn table(&mut self, name: &str) -> Result<Option<Table>> {
@@ -52,6 +59,11 @@ impl Session {
             watches.push(WatchRow { plan, table, whole });
         }
         Ok(watches)
+    }
+
+    /// A number that SQLite changes with each change to its schema.
+    pub(crate) async fn schema_cookie(&mut self) -> Result<Option<i64>> {
+        self.number(sql!("SELECT schema_version FROM pragma_schema_version")).await
     }
 
     /// What each column of `table` was called when the watch was made, if the database can tell.

@@ -33,6 +33,8 @@ async fn an_added_column_is_reported_and_its_secret_never_stored(site: Site) {
 
     site.capture().watch(&Watch::new("tasks")).await.unwrap();
     assert_eq!(site.condition().await, Condition::Watching);
+    let gap = json!({ "table": "tasks", "missed": "columns", "columns": ["owner", "reset_token"] });
+    assert_eq!(site.gaps().await, if site.is_sqlite() { json!([gap]) } else { json!([]) });
     app.sql("UPDATE tasks SET owner = 'eve', reset_token = 'HID2'; UPDATE tasks SET id = id")
         .await
         .unwrap();
@@ -95,6 +97,7 @@ async fn a_rebuilt_table_is_reported_and_guarded(site: Site) {
     // Nothing tells whether `heading` is what `title` was.
     let columns = site.capture().watch(&Watch::new("tasks")).await.unwrap().columns;
     assert_eq!([columns["state"], columns["heading"]], [Policy::Include, Policy::Mask]);
+    assert_eq!(site.gaps().await, json!([{ "table": "tasks", "missed": "changes" }]));
     assert_eq!(site.condition().await, Condition::Watching);
 
     site.sql("DROP TABLE tasks").await;

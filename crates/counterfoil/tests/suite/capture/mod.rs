@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::support::Site;
 
+const GAP: &str = "counterfoil.capture.gap";
 const TASKS: &str =
     "CREATE TABLE tasks (id integer PRIMARY KEY, title text, state text DEFAULT 'open')";
 
@@ -56,11 +57,21 @@ impl Site {
     }
 
     /// The events of a topic that are in the outbox, in the order of staging.
-    async fn staged(&self, topic: &str) -> Vec<Message> {
+    async fn all_staged(&self, topic: &str) -> Vec<Message> {
         let filter = Filter { topic: Some(topic.into()), ..Filter::default() };
         let paging = counterfoil::Paging { limit: 10_000, after: None };
         let entries = self.outbox.list_with_data(&filter, &paging).await.unwrap().items;
         entries.into_iter().filter_map(|entry| entry.event).collect()
+    }
+
+    /// The same, without the records of gaps.
+    async fn staged(&self, topic: &str) -> Vec<Message> {
+        self.all_staged(topic).await.into_iter().filter(|event| event.r#type != GAP).collect()
+    }
+
+    async fn gaps(&self) -> Value {
+        let events = self.all_staged("audit").await;
+        events.iter().filter(|event| event.r#type == GAP).map(data).collect()
     }
 
     /// Each change so far as `[type, entity, original, current]`.

@@ -1,10 +1,12 @@
 //! What only SQLite has: loose types, REPLACE, and a context that must not outlive its transaction.
 
-use counterfoil::capture::{Policy, Watch};
+use counterfoil::capture::{Condition, Policy, Watch};
+use counterfoil::relay::Settings;
+use counterfoil_testkit::eventually;
 use serde_json::json;
 
 use super::{TASKS, assert_refused, data, text};
-use crate::support::Site;
+use crate::support::{Running, Script, Site};
 
 #[tokio::test]
 async fn values_keep_their_type_and_their_digits() {
@@ -86,4 +88,42 @@ async fn what_it_cannot_do_is_refused() {
     assert_refused(site.capture().watch(&hashed).await, "no hash function");
     let receipts = Watch::new("tasks").receipts(Some("receipts"));
     assert_refused(site.capture().watch(&receipts).await, "--require-actor");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_relay_renews_the_triggers_of_an_altered_or_rebuilt_table() {
+    let site = Site::sqlite().await;
+    site.watch(TASKS, Watch::new("tasks").column("title", Policy::Mask)).await;
+    site.watch("CREATE TABLE users (id)", Watch::new("users")).await;
+    let relay = Running::start(site.relay(Settings::new(["audit"]), Script::default()));
+    let gaps = async |count| {
+        eventually("a renewal", async || site.gaps().await.as_array().unwrap().len() == count).await
+    };
+    let row = json!({ "id": 1, "title": "***", "state": "open", "owner": "bob", "token": "***" });
+    let insert = "INSERT INTO tasks VALUES (1, 'HID', 'open', 'bob', 'HID')";
+
+    site.sql("BEGIN IMMEDIATE; ALTER TABLE tasks ADD owner; ALTER TABLE tasks ADD token; COMMIT")
+        .await;
+    gaps(1).await;
+    site.sql(insert).await;
+    assert_eq!(data(&site.last_change().await)["current"], row);
+
+    // The relay sees the middle of this rebuild, as its renewal of the other table shows.
+    site.sql("ALTER TABLE tasks RENAME TO old; ALTER TABLE users ADD name").await;
+    gaps(2).await;
+    site.sql("CREATE TABLE tasks (id integer PRIMARY KEY, title, state, owner, token)").await;
+    site.sql("DROP TABLE old").await;
+    gaps(3).await;
+    site.sql(insert).await;
+    relay.stop().await;
+    assert_eq!(site.changes().await[1], json!(["row.added", "tasks/1", {}, row]));
+    assert_eq!(site.condition().await, Condition::Watching);
+    assert_eq!(
+        site.gaps().await,
+        json!([
+            { "table": "tasks", "missed": "columns", "columns": ["owner", "token"] },
+            { "table": "users", "missed": "columns", "columns": ["name"] },
+            { "table": "tasks", "missed": "changes" },
+        ])
+    );
 }
