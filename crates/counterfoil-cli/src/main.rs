@@ -1,4 +1,8 @@
 //! The `counterfoil` command: its arguments, its log and its exit codes.
+#![cfg_attr(
+    not(any(feature = "kafka", feature = "nats", feature = "redis")),
+    allow(unused, reason = "without a broker to read from, the code for inputs is idle")
+)]
 
 mod commands;
 mod config;

@@ -1,8 +1,4 @@
 //! What the transports' checks share: the traffic to hold a broker against, and an endpoint's files.
-#![cfg_attr(
-    not(all(feature = "nats", feature = "kafka")),
-    allow(dead_code, reason = "each transport uses a part of it")
-)]
 
 use std::collections::BTreeSet;
 use std::fmt::Display;

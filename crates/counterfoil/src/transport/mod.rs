@@ -19,7 +19,7 @@ mod kafka;
 mod nats;
 #[cfg_attr(
     not(all(feature = "kafka", feature = "nats")),
-    allow(dead_code, unused_imports, reason = "each transport uses its own part")
+    allow(unused_imports, reason = "each transport uses its own part")
 )]
 pub(crate) mod pack;
 #[cfg(feature = "redis")]
