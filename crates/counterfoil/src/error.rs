@@ -95,7 +95,7 @@ impl std::error::Error for Error {
     }
 }
 
-const MAX_TEXT_BYTES: usize = 500;
+pub(crate) const MAX_TEXT_BYTES: usize = 500;
 
 /// One short line with no control characters and no credentials in its URLs.
 pub(crate) fn clean(text: &str) -> String {

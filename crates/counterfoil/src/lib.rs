@@ -46,6 +46,9 @@ pub mod relay;
 mod stage;
 mod store;
 pub mod testing;
+// Shared with the command, and no part of the API.
+#[doc(hidden)]
+pub mod text;
 pub mod trail;
 pub mod transport;
 mod trouble;

@@ -5,15 +5,30 @@ use std::io;
 use std::path::Path;
 
 use super::Finding;
+use crate::text;
 
-/// A failure if the file of `setting` cannot be read.
+/// A failure if the file of `setting` cannot be read, or is not in the form that clients read.
 pub(crate) fn unreadable(setting: &str, path: &Path) -> Option<Finding> {
-    let error = fs::read(path).err()?;
-    Some(Finding::failure(
-        "files",
-        format_args!("cannot read {}: {error}", path.display()),
-        format_args!("correct `{setting}`, or let this user read the file"),
-    ))
+    let (problem, fix) = match File::open(path).and_then(text::read_bytes) {
+        Err(error) => {
+            (error.to_string(), format!("correct `{setting}`, or let this user read the file"))
+        }
+        Ok(bytes) if setting == "credentials" => {
+            (text::decode(&bytes).err()?.to_string(), format!("correct `{setting}`"))
+        }
+        Ok(bytes) if is_pem(&bytes) => return None,
+        Ok(_) => (
+            "it is not plain PEM text".to_owned(),
+            format!("save the file of `{setting}` as PEM, in UTF-8 without a byte order mark"),
+        ),
+    };
+    Some(Finding::failure("files", format_args!("cannot read {}: {problem}", path.display()), fix))
+}
+
+/// The clients' parsers pass over a block that a byte order mark stands before, and say nothing.
+fn is_pem(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    text.contains("-----BEGIN ") && !text.contains("\u{feff}-----BEGIN ")
 }
 
 /// A finding if others than its owner can get at a secret's file. A group may have been let in on purpose.

@@ -16,22 +16,33 @@ impl Outbox {
     pub async fn examine(&self) -> Result<Vec<Finding>> {
         let Status { destinations: lanes, .. } = self.status().await?;
         let stored = stored_destinations(&mut self.database.session().await?).await?;
+        let meant = if self.is_default && !stored.is_empty() {
+            let plans = stored.iter().map(|(row, route)| Plan {
+                name: row.name.as_str().into(),
+                route: route.clone(),
+                enabled: row.enabled,
+                starts_now: false,
+            });
+            Outbox::planning(&self.database, plans.collect())
+        } else {
+            self.clone()
+        };
         let is_served = |name: &str| {
             lanes.iter().any(|lane| lane.name.as_deref() == Some(name) && lane.owner.is_some())
         };
 
-        let untaken = lanes.iter().filter_map(|lane| self.untaken(lane));
+        let untaken = lanes.iter().filter_map(|lane| meant.untaken(lane));
         let mut findings = Finding::ok("topics", "a destination takes each topic").unless(untaken);
         let names = stored.iter().map(|(row, _)| &*row.name);
         // One that a relay serves is in another process's config.
-        findings.extend(names.filter(|name| self.plan(name).is_none() && !is_served(name)).map(|name| {
+        findings.extend(names.filter(|name| meant.plan(name).is_none() && !is_served(name)).map(|name| {
             Finding::warning(
                 "destinations",
                 format_args!("{name} is stored but is not in this config, and no relay serves it, so its events are never pruned"),
                 format_args!("put it back, or run `counterfoil outbox forget {name}`"),
             )
         }));
-        let wanted = self.planned.iter().filter(|plan| plan.enabled).map(|plan| &*plan.name);
+        let wanted = meant.planned.iter().filter(|plan| plan.enabled).map(|plan| &*plan.name);
         let (served, idle): (Vec<_>, Vec<_>) = wanted.partition(|name| is_served(name));
         if !idle.is_empty() {
             let message = format_args!("no relay serves {}", idle.join(", "));

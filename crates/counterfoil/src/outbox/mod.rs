@@ -57,6 +57,8 @@ pub struct Outbox {
     database: Database,
     /// A relay's destinations, to stand in until a relay has stored any.
     planned: Vec<Plan>,
+    /// Nobody chose the planned destinations.
+    is_default: bool,
 }
 
 impl Outbox {
@@ -66,7 +68,13 @@ impl Outbox {
     }
 
     pub(crate) fn planning(database: &Database, planned: Vec<Plan>) -> Outbox {
-        Outbox { database: database.clone(), planned }
+        Outbox { database: database.clone(), planned, is_default: false }
+    }
+
+    /// Takes the relay's destinations for a default that nobody chose. Where the database has
+    /// destinations, they are then not missed.
+    pub fn by_default(self, is_default: bool) -> Outbox {
+        Outbox { is_default, ..self }
     }
 
     /// Stages any number of events in a transaction of its own, all or none, and

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Outbox;
 use super::overview::{NOBODY, Overview};
-use crate::error::clean;
+use crate::error::{MAX_TEXT_BYTES, clean};
 use crate::store::Session;
 use crate::{Database, Event, Page, Paging, Result};
 
@@ -17,6 +17,8 @@ use crate::{Database, Event, Page, Paging, Result};
 pub struct Request<'a> {
     pub(super) operator: String,
     pub(crate) reason: Option<String>,
+    /// It is refused, so that no part of it is lost.
+    is_reason_too_long: bool,
     pub(crate) dry_run: bool,
     pub(crate) progress: Box<dyn Fn(u64, f64) + Send + Sync + 'a>,
 }
@@ -27,14 +29,19 @@ impl<'a> Request<'a> {
         Request {
             operator: clean(operator),
             reason: None,
+            is_reason_too_long: false,
             dry_run: false,
             progress: Box::new(|_, _| ()),
         }
     }
 
-    /// Gives the reason, which a discard must have.
+    /// Gives the reason, which a discard must have. It takes up to 500 bytes.
     pub fn reason(self, reason: &str) -> Request<'a> {
-        Request { reason: Some(clean(reason)).filter(|reason| !reason.is_empty()), ..self }
+        Request {
+            reason: Some(clean(reason)).filter(|reason| !reason.is_empty()),
+            is_reason_too_long: reason.trim().len() > MAX_TEXT_BYTES,
+            ..self
+        }
     }
 
     /// Only counts what would change.
@@ -145,6 +152,11 @@ impl Request<'_> {
         destination: &str,
         mut details: Value,
     ) -> Result<()> {
+        if self.is_reason_too_long {
+            return Err(crate::Error::invalid(format_args!(
+                "give a reason of up to {MAX_TEXT_BYTES} bytes; nothing was changed"
+            )));
+        }
         details["reason"] = self.reason.clone().into();
         session.record_action(&self.operator, action, destination, &details.to_string()).await?;
         if overview.destinations.iter().any(|(_, route)| route.takes_topic(&overview.default_topic))

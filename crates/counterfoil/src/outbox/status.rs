@@ -137,6 +137,7 @@ impl Outbox {
         let never_run: Vec<_> = self
             .planned
             .iter()
+            .filter(|_| stored.is_empty() || !self.is_default)
             .filter(|plan| stored.iter().all(|row| *row.name != *plan.name))
             .collect();
         if !stored.is_empty() {

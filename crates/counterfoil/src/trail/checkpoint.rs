@@ -127,7 +127,17 @@ pub(super) fn number(text: &str) -> Option<u64> {
 
 /// Undoes what a shell or an editor does to a text on its way.
 pub(super) fn tidy(text: &str) -> String {
-    format!("{}\n", text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n"))
+    let lines = text.trim_start_matches(crate::text::BYTE_ORDER_MARK).trim().lines();
+    lines.flat_map(|line| [line.trim_end_matches([' ', '\t', '\r']), "\n"]).collect()
+}
+
+/// A cause for an error, if a note lacks its one character that is not ASCII.
+pub(super) fn lost_dash(text: &str) -> &'static str {
+    if tidy(text).contains("=\n\n") && !text.contains(SIGNATURE) {
+        ": no signature starts with an em dash, as happens when a shell or an editor changes the encoding"
+    } else {
+        ""
+    }
 }
 
 impl FromStr for Checkpoint {
@@ -135,7 +145,10 @@ impl FromStr for Checkpoint {
 
     fn from_str(text: &str) -> Result<Checkpoint> {
         Checkpoint::parse(tidy(text)).ok_or_else(|| {
-            Error::invalid("that is not a checkpoint; `counterfoil trail checkpoint` prints one")
+            Error::invalid(format_args!(
+                "that is not a checkpoint{}; `counterfoil trail checkpoint` prints one",
+                lost_dash(text)
+            ))
         })
     }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::checkpoint::{number, tidy};
+use super::checkpoint::{lost_dash, number, tidy};
 use super::tree::{self, Hash};
 use super::{Checkpoint, Record, Trail, VerifierKey, damaged, leaf, nodes};
 use crate::store::Session;
@@ -159,8 +159,11 @@ fn read<const N: usize>(
     Some((values, lines.map(tree::decode).collect::<Option<_>>()?, checkpoint.parse().ok()?))
 }
 
-fn malformed() -> Error {
-    Error::invalid("the proof is malformed; `counterfoil trail prove` prints one")
+fn malformed(text: &str) -> Error {
+    Error::invalid(format_args!(
+        "the proof is malformed{}; `counterfoil trail prove` prints one",
+        lost_dash(text)
+    ))
 }
 
 impl fmt::Display for InclusionProof {
@@ -185,7 +188,7 @@ impl FromStr for InclusionProof {
                 version.is_empty().then_some(InclusionProof { index, leaf, hashes, checkpoint })
             },
         );
-        proof.ok_or_else(malformed)
+        proof.ok_or_else(|| malformed(text))
     }
 }
 
@@ -200,6 +203,7 @@ impl FromStr for ConsistencyProof {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<ConsistencyProof> {
+        let malformed = || malformed(text);
         let ([old], hashes, checkpoint) = read(text, [CONSISTENCY]).ok_or_else(malformed)?;
         Ok(ConsistencyProof { old_size: number(&old).ok_or_else(malformed)?, hashes, checkpoint })
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::SigningKey;
-use crate::{Error, Result};
+use crate::{Error, Result, text};
 
 pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
@@ -18,7 +18,7 @@ pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 /// The text of a file, if it exists.
 pub(super) async fn read(path: &Path) -> Result<Option<String>> {
     let file = path.to_owned();
-    match blocking(move || fs::read_to_string(file)).await {
+    match blocking(move || text::read(file)).await {
         Err(error)
             if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
         {
@@ -47,7 +47,7 @@ pub(super) async fn swap(
             Err(TryLockError::WouldBlock) => return Ok(false),
             locked => locked?,
         }
-        if fs::read_to_string(&path).ok() != old {
+        if text::read(&path).ok() != old {
             return Ok(false);
         }
         let draft = with_suffix(&path, ".new");

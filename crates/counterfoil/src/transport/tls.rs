@@ -72,7 +72,9 @@ fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
 }
 
 fn read(setting: &str, path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|error| unusable(setting, path, error))
+    std::fs::File::open(path)
+        .and_then(crate::text::read_bytes)
+        .map_err(|error| unusable(setting, path, error))
 }
 
 fn unusable(setting: &str, path: &Path, cause: impl Display) -> Error {

@@ -1,15 +1,14 @@
 //! Checking a file offline: an export, a bundle or a proof.
 
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
-use super::{Checker, Trust, Verification};
+use super::{Checker, MAX_PROBLEMS, Trust, Verification};
 use crate::trail::export::Header;
 use crate::trail::{Checkpoint, ConsistencyProof, InclusionProof, Record, leaf, proof, tree};
-use crate::{Error, Result};
+use crate::{Error, Result, text};
 
 /// Well above a record with the largest payload that a broker carries.
-const MAX_LINE: u64 = 256 << 20;
-const MAX_PROOF: u64 = 1 << 20;
+const MAX_LINE_BYTES: usize = 256 << 20;
 
 /// Checks an export, a bundle, or a proof of inclusion or consistency. It needs no database.
 ///
@@ -17,29 +16,31 @@ const MAX_PROOF: u64 = 1 << 20;
 ///
 /// # Errors
 ///
-/// [`ErrorKind::Invalid`](crate::ErrorKind::Invalid) if it cannot be read.
-pub fn verify_file(mut file: impl BufRead, trust: &Trust) -> Result<Verification> {
-    let mut line = Vec::new();
-    read_line(&mut file, &mut line)?;
-    if line.starts_with("\u{feff}".as_bytes()) {
-        line.drain(..'\u{feff}'.len_utf8());
+/// [`ErrorKind::Invalid`](crate::ErrorKind::Invalid) if it cannot be read, or is none of these.
+pub fn verify_file(file: impl BufRead, trust: &Trust) -> Result<Verification> {
+    let mut lines = Lines { file, line: Vec::new(), number: 0 };
+    let mut has_line = lines.advance()?;
+    // An export that failed leaves an empty file too, and only a checkpoint tells the two apart.
+    if !has_line && trust.checkpoints.is_empty() {
+        return Err(Error::invalid("the file is empty, so there is nothing to verify"));
     }
     let mut checker = Checker::default();
-    let is_inclusion = line.starts_with(proof::INCLUSION.as_bytes());
-    if is_inclusion || line.starts_with(proof::CONSISTENCY.as_bytes()) {
-        file.take(MAX_PROOF).read_to_end(&mut line).map_err(unreadable)?;
-        let text = String::from_utf8_lossy(&line);
+    let is_inclusion = lines.line.starts_with(proof::INCLUSION.as_bytes());
+    if is_inclusion || lines.line.starts_with(proof::CONSISTENCY.as_bytes()) {
+        lines.line.extend(text::read_bytes(lines.file).map_err(unreadable)?);
+        let text = text::decode(&lines.line).map_err(unreadable)?;
         let proved = if is_inclusion {
-            checker.inclusion(&text, trust)
+            checker.inclusion(text, trust)
         } else {
-            checker.consistency(&text, trust)
+            checker.consistency(text, trust)
         };
         let proved = proved.map_err(|error| checker.problem(None, error)).ok();
         checker.report.proved = proved.filter(|_| checker.report.problem_count == 0);
         return Ok(checker.finish());
     }
 
-    let header = serde_json::from_slice::<Header>(&line).ok().filter(|header| header.bundle == 1);
+    let header =
+        serde_json::from_slice::<Header>(&lines.line).ok().filter(|header| header.bundle == 1);
     let bundled = header.as_ref().and_then(|header| {
         header.checkpoint.parse::<Checkpoint>().map_err(|error| checker.problem(None, error)).ok()
     });
@@ -55,22 +56,34 @@ pub fn verify_file(mut file: impl BufRead, trust: &Trust) -> Result<Verification
         None => checker.expect(trust, []),
     }
     if header.is_some() {
-        line.clear();
+        has_line = lines.advance()?;
     }
-    for number in 1u64.. {
-        if !line.trim_ascii().is_empty() {
-            match Record::from_line(&line) {
-                Ok(record) => checker.line(&record, bundled.as_ref(), is_filtered),
-                Err(why) if is_filtered => {
-                    checker.problem(None, format_args!("line {number} is malformed: {why}"))
+    // Why it may be another kind of file, until a line shows that it is not.
+    let (mut is_export, mut doubt) = (header.is_some(), None);
+    while has_line && (is_export || checker.next < MAX_PROBLEMS as u64) {
+        let Lines { line, number, .. } = &lines;
+        match Record::from_line(line) {
+            Ok(record) => {
+                is_export = true;
+                checker.line(&record, bundled.as_ref(), is_filtered);
+            }
+            Err(why) => {
+                let why = text::decode(line).map_or_else(|error| error.to_string(), |_| why);
+                doubt.get_or_insert_with(|| format!("line {number}: {why}"));
+                if is_filtered {
+                    checker.problem(None, format_args!("line {number} is malformed: {why}"));
+                } else {
+                    let next = checker.next;
+                    checker.flaw(next, format_args!("is malformed, on line {number}: {why}"));
                 }
-                Err(why) => checker
-                    .flaw(checker.next, format_args!("is malformed, on line {number}: {why}")),
             }
         }
-        if read_line(&mut file, &mut line)? == 0 {
-            break;
-        }
+        has_line = lines.advance()?;
+    }
+    if let Some(doubt) = doubt.filter(|_| !is_export) {
+        return Err(Error::invalid(format_args!(
+            "the file is not what `counterfoil trail export` or, without --json, `trail prove` prints; {doubt}"
+        )));
     }
 
     if is_filtered {
@@ -91,9 +104,28 @@ pub fn verify_file(mut file: impl BufRead, trust: &Trust) -> Result<Verification
     Ok(checker.finish_whole())
 }
 
-fn read_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> Result<usize> {
-    line.clear();
-    file.take(MAX_LINE).read_until(b'\n', line).map_err(unreadable)
+/// The lines of a file that are not blank.
+struct Lines<R> {
+    file: R,
+    line: Vec<u8>,
+    number: u64,
+}
+
+impl<R: BufRead> Lines<R> {
+    /// Moves to the next one, and tells whether there is one.
+    fn advance(&mut self) -> Result<bool> {
+        let mark = text::BYTE_ORDER_MARK.as_bytes();
+        while text::read_line(&mut self.file, &mut self.line, MAX_LINE_BYTES).map_err(unreadable)? {
+            self.number += 1;
+            if self.line.starts_with(mark) {
+                self.line.drain(..mark.len());
+            }
+            if !self.line.trim_ascii().is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
 }
 
 fn unreadable(error: std::io::Error) -> Error {

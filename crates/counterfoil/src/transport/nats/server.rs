@@ -112,7 +112,7 @@ fn parse(url: &str) -> Option<(ServerAddr, Option<Login>)> {
 
 /// Signs with a `.creds` file, which holds a JWT and a seed, or with a bare nkey seed.
 fn sign(path: &Path, nonce: &[u8]) -> Result<Auth, String> {
-    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    let text = crate::text::read(path).map_err(|error| error.to_string())?;
     let line = |start| text.lines().map(str::trim).find(|line| line.starts_with(start));
     let key = line("SU").and_then(|seed| KeyPair::from_seed(seed).ok());
     let key = key.ok_or("it holds no user's nkey seed; use a .creds or .nk file")?;

@@ -77,8 +77,13 @@ async fn a_change_has_its_transactions_context_and_batch(site: Site) {
     assert_ne!(data(added)["batch"], data(deleted)["batch"]);
     assert_eq!((&deleted.actor, data(deleted).get("operation_id")), (&None, None));
 
-    let long = format!("'{}'", "x".repeat(5000));
-    assert_refused(app.sql(&site.in_context(&[("actor", &long)], writes)).await, "4 KiB");
+    let with_actor = |bytes| {
+        let actor = format!("'{}'", "x".repeat(bytes));
+        site.in_context(&[("actor", &actor)], "INSERT INTO tasks (id) VALUES (2)")
+    };
+    app.sql(&with_actor(4096)).await.unwrap();
+    app.sql("DELETE FROM tasks").await.unwrap();
+    assert_refused(app.sql(&with_actor(4097)).await, "4 KiB");
 }
 
 async fn policies_apply_before_anything_is_stored(site: Site) {

@@ -53,11 +53,14 @@ async fn a_claim_is_true_the_first_time_only(site: Site) {
 }
 
 async fn a_claim_that_breaks_a_rule_is_an_error_and_no_duplicate(site: Site) {
-    let long = format!("'w', 's', '{}', NULL", "x".repeat(2000));
+    let sized = |name, id| format!("'{}', 's', '{}', NULL", "w".repeat(name), "x".repeat(id));
+    assert!(claim(&mut site.app().await, &sized(128, 1999)).await.unwrap());
+    let (long, long_name) = (sized(1, 2000), sized(129, 1));
     for (values, says) in [
         ("'w', 's', NULL, NULL", "needs a consumer"),
         ("'', 's', 'e', NULL", "needs a consumer"),
         (&long, "2,000 bytes"),
+        (&long_name, "128 bytes"),
         ("'w', 's', 'e', 'infinity'", "occurred_at must"),
     ] {
         let error = claim(&mut site.app().await, values).await.unwrap_err().to_string();
