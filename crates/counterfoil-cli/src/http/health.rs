@@ -18,16 +18,15 @@ pub(super) fn routes() -> Router<Arc<Shared>> {
 
 /// Brokers do not count: a restart does not help with their outage, and the console is needed most then.
 async fn ready(State(shared): State<Arc<Shared>>) -> Result<&'static str, Problem> {
-    let check = async {
-        // Strangers get one connection to the database between them.
-        let _alone = shared.probing.lock().await;
-        for database in [&shared.databases.outbox, &shared.databases.trail].into_iter().flatten() {
+    let databases = shared.databases.clone();
+    let check = async move {
+        for database in [databases.outbox, databases.trail].into_iter().flatten() {
             database.check(&Setup::new()).await?;
         }
         counterfoil::Result::<()>::Ok(())
     };
-    match tokio::time::timeout(DEADLINE, check).await {
-        Ok(Ok(())) => Ok("ready\n"),
+    match tokio::time::timeout(DEADLINE, shared.turns.probing.run(check)).await {
+        Ok(Ok(Ok(()))) => Ok("ready\n"),
         _ => Err(Problem::unavailable(
             "a database is unreachable or not migrated; `counterfoil status` tells more",
         )),

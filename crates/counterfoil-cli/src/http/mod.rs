@@ -10,6 +10,7 @@ mod metrics;
 mod problem;
 mod rules;
 mod tokens;
+mod turns;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -26,15 +27,14 @@ use serde::Deserialize;
 pub(crate) use tokens::{Caller, Role, random};
 use tokens::{Fingerprint, Made, Token, Tokens};
 use tokio::net::TcpListener;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
+use turns::Turns;
 
 use crate::config::{Config, Databases, wrong};
 use crate::{console, output};
 
 pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7171";
-/// Callers share the relay's connections to the database, and must leave it most of them.
-const SLOW_READS: usize = 3;
 
 /// The config's `[http]`.
 #[derive(Deserialize)]
@@ -52,9 +52,7 @@ pub(crate) struct Shared {
     meter: Meter,
     tokens: Tokens,
     intake: Option<Intake>,
-    slow_reads: Semaphore,
-    probing: Mutex<()>,
-    signing: Mutex<()>,
+    turns: Turns,
     verifying: Mutex<()>,
 }
 
@@ -76,9 +74,14 @@ fn routes(shared: &Arc<Shared>) -> Router {
 }
 
 impl Shared {
-    /// Who signs in with a token's secret, or with the code in the login link, which works once.
+    /// Who signs in with a token's secret.
     pub(crate) fn sign_in(&self, secret: &str) -> Option<(Fingerprint, Caller)> {
-        self.tokens.find(secret).or_else(|| self.tokens.redeem(secret)).cloned()
+        self.tokens.find(secret).cloned()
+    }
+
+    /// Who signs in with the code in the login link, which works once.
+    pub(crate) fn redeem(&self, code: &str) -> Option<(Fingerprint, Caller)> {
+        self.tokens.redeem(code).cloned()
     }
 
     /// A key for each token, the same on every replica. A session that it signs ends with the token.
@@ -112,17 +115,14 @@ impl Server {
             .await
             .with_context(|| format!("cannot listen on {address}"))?;
         tracing::info!(address = %listener.local_addr()?, "serving HTTP");
-        let (probing, signing, verifying) = Default::default();
         let shared = Shared {
             config: config.clone(),
             databases: databases.clone(),
             meter,
             tokens,
             intake: databases.trail.as_ref().map(|database| Intake::start(Trail::new(database))),
-            slow_reads: Semaphore::new(SLOW_READS),
-            probing,
-            signing,
-            verifying,
+            turns: Turns::new(),
+            verifying: Mutex::default(),
         };
         Ok(Server { listener, shared: shared.into(), made })
     }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use counterfoil::inbox::{self, Inbox};
 use counterfoil::outbox::{Action, Entry, Filter, Outbox, Report, State};
-use counterfoil::{Database, ErrorKind, Page, Paging};
+use counterfoil::{Database, Page, Paging};
 
 use super::{Access, Intent, Result};
 use crate::http::Problem;
@@ -24,12 +25,14 @@ impl Access {
             self.reads_all()
                 .map_err(|_| Problem::forbidden("a tenant's token cannot filter by destination"))?;
         }
-        let _turn = self.turn().await;
-        let page = match data {
-            true => self.outbox()?.list_with_data(&filter, paging).await,
-            false => self.outbox()?.list(&filter, paging).await,
+        let (outbox, paging) = (self.outbox()?, paging.clone());
+        let list = async move {
+            match data {
+                true => outbox.list_with_data(&filter, &paging).await,
+                false => outbox.list(&filter, &paging).await,
+            }
         };
-        let mut page = page.map_err(|error| self.told(error))?;
+        let mut page = self.read(&self.shared.turns.slow, list).await?;
         page.items.iter_mut().for_each(|entry| self.keep_to_tenant(entry));
         Ok(page)
     }
@@ -37,9 +40,11 @@ impl Access {
     /// Where one event is, and why. Another tenant's event is one that does not exist.
     pub(crate) async fn event(&self, id: &str, data: bool) -> Result<Report> {
         self.reads()?;
-        let mut report = match self.outbox()?.show(id, data).await {
+        let (outbox, id) = (self.outbox()?, id.to_owned());
+        let show = async move { outbox.show(&id, data).await };
+        let mut report = match self.read(&self.shared.turns.quick, show).await {
             Ok(report) if self.sees(&report.event) => report,
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(self.told(error)),
+            Err(problem) if problem.status != StatusCode::NOT_FOUND => return Err(problem),
             _ => {
                 return Err(Problem::not_found(
                     "the outbox has no such event: it never committed here, or it has been pruned",
@@ -53,7 +58,8 @@ impl Access {
 
     pub(crate) async fn actions(&self, paging: &Paging) -> Result<Page<Action>> {
         self.reads_all()?;
-        Ok(self.outbox()?.actions(paging).await?)
+        let (outbox, paging) = (self.outbox()?, paging.clone());
+        self.read(&self.shared.turns.quick, async move { outbox.actions(&paging).await }).await
     }
 
     /// Retries, discards or replays what matches, and returns how many. An empty filter matches everything.
@@ -96,11 +102,14 @@ impl Access {
         data: bool,
     ) -> Result<Page<inbox::Entry>> {
         self.reads_all()?;
-        let _turn = self.turn().await;
-        Ok(match data {
-            true => self.inbox(filter)?.list_with_data(filter, paging).await?,
-            false => self.inbox(filter)?.list(filter, paging).await?,
-        })
+        let (inbox, filter, paging) = (self.inbox(filter)?, filter.clone(), paging.clone());
+        let list = async move {
+            match data {
+                true => inbox.list_with_data(&filter, &paging).await,
+                false => inbox.list(&filter, &paging).await,
+            }
+        };
+        self.read(&self.shared.turns.slow, list).await
     }
 
     /// Discards the messages that match, or else retries them, and returns how many.

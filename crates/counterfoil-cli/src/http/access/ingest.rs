@@ -31,9 +31,10 @@ impl Access {
         intake.store(events).await.map(|()| count)
     }
 
-    pub(in crate::http) async fn confirm(&self, question: &Question) -> Result<Answer> {
+    pub(in crate::http) async fn confirm(&self, question: Question) -> Result<Answer> {
         self.speaks_for(&question.source)?;
-        self.trail()?.confirm(question).await.map_err(|error| self.told(error))
+        let trail = self.trail()?;
+        self.read(&self.shared.turns.quick, async move { trail.confirm(&question).await }).await
     }
 
     fn speaks_for(&self, source: &str) -> Result<()> {

@@ -14,8 +14,8 @@ use axum::http::request::Parts;
 use counterfoil::outbox::Request;
 pub(crate) use records::Format;
 pub(crate) use standing::Standing;
-use tokio::sync::SemaphorePermit;
 
+use super::turns::Line;
 use super::{Caller, Problem, Role, Shared};
 use crate::operations::status::{self, Status};
 
@@ -87,13 +87,19 @@ impl Access {
     }
 
     pub(crate) async fn status(&self) -> Result<Status> {
-        let Shared { config, databases, .. } = self.reads_all()?;
-        Ok(status::read(config, databases).await?)
+        self.reads_all()?;
+        let shared = self.shared.clone();
+        let read = async move { status::read(&shared.config, &shared.databases).await };
+        self.read(&self.shared.turns.status, read).await
     }
 
-    /// A turn at a read that may be slow.
-    async fn turn(&self) -> Option<SemaphorePermit<'_>> {
-        self.shared.slow_reads.acquire().await.ok()
+    /// Runs a read in its turn, and gives its error as this caller may read it.
+    async fn read<T: Send + 'static, E: Into<Problem> + Send + 'static>(
+        &self,
+        line: &Line,
+        read: impl Future<Output = std::result::Result<T, E>> + Send + 'static,
+    ) -> Result<T> {
+        line.run(Box::pin(read)).await?.map_err(|error| self.told(error))
     }
 
     fn has_role(&self, roles: &[Role], named: &str) -> Result<()> {

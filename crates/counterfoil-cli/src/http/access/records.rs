@@ -8,7 +8,7 @@ use counterfoil::trail::{
     Arrivals, Checkpoint, Conflict, ConsistencyProof, Export, InclusionProof, Query, Record, Trail,
     Trust, VerifierKey,
 };
-use counterfoil::{ErrorKind, Page, Paging};
+use counterfoil::{Page, Paging};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 
@@ -43,16 +43,17 @@ impl Access {
                 record => record?,
             };
         }
-        let _turn = self.turn().await;
-        self.trail()?.search(&query, paging).await.map_err(|error| self.told(error))
+        let (trail, paging) = (self.trail()?, paging.clone());
+        self.read(&self.shared.turns.slow, async move { trail.search(&query, &paging).await }).await
     }
 
     /// Another tenant's record is one that does not exist.
     pub(crate) async fn record(&self, index: u64) -> Result<Record> {
         self.reads()?;
-        match self.trail()?.record(index).await {
+        let trail = self.trail()?;
+        match self.read(&self.shared.turns.quick, async move { trail.record(index).await }).await {
             Ok(record) if self.sees(&record.event) => Ok(record),
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(self.told(error)),
+            Err(problem) if problem.status != StatusCode::NOT_FOUND => Err(problem),
             _ => Err(Problem::not_found(format_args!("the trail has no record {index}"))),
         }
     }
@@ -60,31 +61,36 @@ impl Access {
     /// The index of the one record with this id.
     pub(crate) async fn find(&self, id: String, source: Option<String>) -> Result<u64> {
         let query = self.scoped(Query { id: Some(id), source, ..Query::default() })?;
-        records::find(&self.trail()?, query).await.map_err(|error| self.told(error))
+        let trail = self.trail()?;
+        self.read(&self.shared.turns.quick, async move { records::find(&trail, query).await }).await
     }
 
     /// A download of what matches, in trail order. If it fails halfway, the connection is broken off.
     pub(crate) async fn export(&self, query: Query, format: Format) -> Result<Response> {
         let (query, trail) = (self.scoped(query)?, self.trail()?);
-        let export = match format {
-            Format::Bundle => trail.bundle(&query, &self.checkpoint().await?).await,
-            Format::Jsonl | Format::Csv => trail.export(&query).await,
+        let checkpoint =
+            if format == Format::Bundle { Some(self.checkpoint().await?) } else { None };
+        let export = async move {
+            match checkpoint {
+                Some(checkpoint) => trail.bundle(&query, &checkpoint).await,
+                None => trail.export(&query).await,
+            }
         };
-        let mut export = export.map_err(|error| self.told(error))?;
+        let export = self.read(&self.shared.turns.quick, export).await?;
         let mut start = match format {
             Format::Csv => records::csv(&[], true)?,
             _ => export.header().map(|header| header + "\n").unwrap_or_default().into(),
         };
         // What fails at once still gets an answer in words.
-        let first = self.next_part(&mut export, format).await.map_err(|error| self.told(error))?;
+        let (first, export) =
+            self.next_part(export, format).await.map_err(|error| self.told(error))?;
         start.extend(first.unwrap_or_default());
-        let rest =
-            stream::try_unfold((self.clone(), export), move |(access, mut export)| async move {
-                let part = access.next_part(&mut export, format).await.inspect_err(|error| {
-                    tracing::warn!(error = crate::describe(error), "an export was broken off");
-                })?;
-                anyhow::Ok(part.map(|part| (Bytes::from(part), (access, export))))
-            });
+        let rest = stream::try_unfold((self.clone(), export), move |(access, export)| async move {
+            let (part, export) = access.next_part(export, format).await.inspect_err(|error| {
+                tracing::warn!(error = crate::describe(error), "an export was broken off");
+            })?;
+            anyhow::Ok(part.map(|part| (Bytes::from(part), (access, export))))
+        });
         let (media_type, file) = match format {
             Format::Csv => ("text/csv; charset=utf-8", "attachment; filename=\"trail.csv\""),
             _ => ("application/jsonl", "attachment; filename=\"trail.jsonl\""),
@@ -95,53 +101,61 @@ impl Access {
 
     async fn next_part(
         &self,
-        export: &mut Export,
+        mut export: Export,
         format: Format,
-    ) -> anyhow::Result<Option<Vec<u8>>> {
-        let _turn = self.turn().await;
-        let Some(mut page) = export.next().await? else { return Ok(None) };
+    ) -> anyhow::Result<(Option<Vec<u8>>, Export)> {
+        let step = async move { export.next().await.map(|page| (page, export)) };
+        let (page, export) = self.shared.turns.slow.run(Box::pin(step)).await??;
+        let Some(mut page) = page else { return Ok((None, export)) };
         // A bundle brings along the erasure of a record that lost its tenant meanwhile.
         page.retain(|record| self.sees(&record.event));
         if format == Format::Csv { records::csv(&page, false) } else { records::json_lines(&page) }
-            .map(Some)
+            .map(|part| (Some(part), export))
     }
 
     /// A checkpoint of the whole trail.
     pub(crate) async fn checkpoint(&self) -> Result<Checkpoint> {
         self.reads()?;
-        let (trail, _alone) = (self.trail()?, self.shared.signing.lock().await);
-        signing::current(&self.shared.config, &trail, None).await.map_err(|error| self.told(error))
+        let (trail, config) = (self.trail()?, self.shared.config.clone());
+        let current = async move { signing::current(&config, &trail, None).await };
+        self.read(&self.shared.turns.signing, current).await
     }
 
     /// The keys that verify checkpoints, newest first.
     pub(crate) async fn keys(&self) -> Result<Vec<VerifierKey>> {
         self.reads()?;
-        let keys = self.shared.config.keeping.signer(&self.trail()?).verifier_keys().await;
-        keys.map_err(|error| self.told(error))
+        let (trail, config) = (self.trail()?, self.shared.config.clone());
+        let keys = async move { config.keeping.signer(&trail).verifier_keys().await };
+        self.read(&self.shared.turns.quick, keys).await
     }
 
     pub(crate) async fn prove(&self, index: u64) -> Result<InclusionProof> {
         self.record(index).await?;
-        self.trail()?
-            .prove(index, &self.checkpoint().await?)
+        let (trail, checkpoint) = (self.trail()?, self.checkpoint().await?);
+        self.read(&self.shared.turns.quick, async move { trail.prove(index, &checkpoint).await })
             .await
-            .map_err(|error| self.told(error))
     }
 
     /// Proves that the trail has only grown since `old`.
     pub(crate) async fn prove_consistency(&self, old: &Checkpoint) -> Result<ConsistencyProof> {
-        let new = self.checkpoint().await?;
-        self.trail()?.prove_consistency(old, &new).await.map_err(|error| self.told(error))
+        let (trail, old, new) = (self.trail()?, old.clone(), self.checkpoint().await?);
+        let prove = async move { trail.prove_consistency(&old, &new).await };
+        self.read(&self.shared.turns.quick, prove).await
     }
 
     pub(crate) async fn holes(&self) -> Result<Vec<Arrivals>> {
-        let Shared { config, databases, .. } = self.reads_all()?;
-        Ok(holes::list(config, databases.outbox.as_ref(), &self.trail()?).await?)
+        self.reads_all()?;
+        let (trail, shared) = (self.trail()?, self.shared.clone());
+        let list = async move {
+            holes::list(&shared.config, shared.databases.outbox.as_ref(), &trail).await
+        };
+        self.read(&self.shared.turns.quick, list).await
     }
 
     pub(crate) async fn conflicts(&self) -> Result<Vec<Conflict>> {
         self.reads_all()?;
-        Ok(self.trail()?.conflicts().await?)
+        let trail = self.trail()?;
+        self.read(&self.shared.turns.quick, async move { trail.conflicts().await }).await
     }
 
     /// Hashes the whole trail again, one caller at a time. `progress` is told how many records are done, and of how many.

@@ -20,7 +20,8 @@ impl Access {
     /// The latest checkpoint in the database.
     pub(crate) async fn stored_checkpoint(&self) -> Result<Option<Checkpoint>> {
         self.reads()?;
-        self.trail()?.checkpoint().await.map_err(|error| self.told(error))
+        let trail = self.trail()?;
+        self.read(&self.shared.turns.quick, async move { trail.checkpoint().await }).await
     }
 
     /// Of a record that this caller was given.
@@ -29,21 +30,23 @@ impl Access {
             return Ok(Standing::Altered(flaw));
         }
         let (trail, keys) = (self.trail()?, self.keys().await.unwrap_or_default());
-        let proving = async {
+        let index = record.index;
+        let proving = async move {
             let checkpoint = trail.checkpoint().await?;
-            let Some(checkpoint) = checkpoint.filter(|checkpoint| record.index < checkpoint.size())
-            else {
+            let Some(checkpoint) = checkpoint.filter(|checkpoint| index < checkpoint.size()) else {
                 return Ok(Standing::Unsigned);
             };
-            let proof = trail.prove(record.index, &checkpoint).await?;
+            let proof = trail.prove(index, &checkpoint).await?;
             if !keys.is_empty() {
                 proof.verify(&keys)?;
             }
             Ok(Standing::Proved { is_key_known: !keys.is_empty() })
         };
-        proving.await.or_else(|error: Error| match error.kind() {
-            ErrorKind::Damaged => Ok(Standing::Unproved(self.told(error).detail)),
-            _ => Err(self.told(error)),
+        self.shared.turns.quick.run(Box::pin(proving)).await?.or_else(|error: Error| {
+            match error.kind() {
+                ErrorKind::Damaged => Ok(Standing::Unproved(self.told(error).detail)),
+                _ => Err(self.told(error)),
+            }
         })
     }
 }

@@ -20,7 +20,9 @@ use crate::http::{Access, Problem, Shared};
 
 /// An event's 8 MiB of data fit as base64 too.
 const MAX_BODY_BYTES: usize = 16 << 20;
-/// Of all the requests under way together.
+/// All that a reader may send. So small a body takes no room, and so never waits for large ones.
+const SMALL_BODY_BYTES: usize = 64 << 10;
+/// Of all the larger bodies under way together.
 const MAX_HELD_BYTES: usize = 256 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -75,7 +77,7 @@ impl Gate {
                 // A stranger's body is never read.
                 need.check(&access)?;
                 input::check_target(request.uri(), &names)?;
-                with_body(&room, request, next).await
+                with_body(&room, need.most_bytes(), request, next).await
             }
         };
         let handler = handler.route_layer(from_fn_with_state(self.shared.clone(), check));
@@ -91,6 +93,14 @@ impl Need {
             Need::ReadAll => access.reads_all().map(drop),
             Need::Operate => access.operates(),
             Need::Ingest => access.ingests(),
+        }
+    }
+
+    /// The limit on a body, and the same in words.
+    fn most_bytes(self) -> (usize, &'static str) {
+        match self {
+            Need::Token | Need::Read | Need::ReadAll => (SMALL_BODY_BYTES, "64 KiB"),
+            Need::Operate | Need::Ingest => (MAX_BODY_BYTES, "16 MiB"),
         }
     }
 
@@ -124,19 +134,28 @@ impl Need {
 }
 
 /// Runs the handler once the whole body is here.
-async fn with_body(room: &Semaphore, request: Request, next: Next) -> Result<Response, Problem> {
+async fn with_body(
+    room: &Semaphore,
+    (most, in_words): (usize, &'static str),
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
     let (parts, body) = request.into_parts();
-    let too_large = || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is over 16 MiB");
-    let size = body.size_hint().exact().unwrap_or(MAX_BODY_BYTES as u64);
-    if size > MAX_BODY_BYTES as u64 {
+    let too_large =
+        || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over {in_words}"));
+    let size = body.size_hint().exact().unwrap_or(most as u64);
+    if size > most as u64 {
         return Err(too_large());
     }
-    // The semaphore is fair, so even a request for nothing would wait its turn.
-    let _held = if size > 0 { room.acquire_many(size as u32).await.ok() } else { None };
+    let _held = if size > SMALL_BODY_BYTES as u64 {
+        room.acquire_many(size as u32).await.ok()
+    } else {
+        None
+    };
     let chunks = body.into_data_stream().map_err(|_| Problem::bad_request("the body was cut off"));
     let whole = chunks.try_fold(Vec::new(), async |mut whole, chunk| {
         whole.extend_from_slice(&chunk);
-        if whole.len() > MAX_BODY_BYTES { Err(too_large()) } else { Ok(whole) }
+        if whole.len() > most { Err(too_large()) } else { Ok(whole) }
     });
     let whole = tokio::time::timeout(BODY_DEADLINE, whole).await.map_err(|_| {
         Problem::new(

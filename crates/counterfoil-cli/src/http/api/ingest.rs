@@ -102,5 +102,5 @@ pub(super) async fn confirm(access: Access, body: Bytes) -> Answer<transport::An
             r#"{detail}; expected {{"source": "…", "events": [["id", "digest"], …]}}"#
         ))
     })?;
-    access.confirm(&question).await.map(Json)
+    access.confirm(question).await.map(Json)
 }

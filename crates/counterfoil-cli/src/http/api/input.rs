@@ -88,7 +88,19 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Input<T> {
         if String::from_utf8_lossy(&body).replace(r"\\", " ").contains(r"\u0000") {
             return Err(Problem::bad_request(NUL));
         }
+        check_filter(&body)?;
         json(if body.is_empty() { b"{}" } else { &body }).map(Input)
+    }
+}
+
+/// A null would read as no filter, so a value that a script lacks would widen a change.
+fn check_filter(body: &[u8]) -> Result<(), Problem> {
+    let body: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    match body["filter"].as_object().into_iter().flatten().find(|(_, value)| value.is_null()) {
+        None => Ok(()),
+        Some((name, _)) => Err(Problem::bad_request(format_args!(
+            "the filter {name:?} is null; give it a value, or leave it out to match any"
+        ))),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Bad requests, slow clients and a stop.
 
 use counterfoil_testkit::eventually;
+use sqlx::{Connection, PgConnection};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -46,6 +47,7 @@ async fn every_refusal_is_a_problem_that_names_its_cause() {
     }
     for (body, word) in [
         ("{", "EOF"),
+        (r#"{"filter": {"state": "failed", "entity": null}}"#, "is null"),
         (r#"{"all": "yes"}"#, "all"),
         (r#"{"filter": {"entity": "\\\u0000"}}"#, "NUL"),
     ] {
@@ -77,6 +79,9 @@ async fn a_body_has_a_limit_however_it_is_sent() {
     for stream in [announced, chunked] {
         assert_mentions(&rest(stream).await, &[" 413 ", "problem+json", "16 MiB"]);
     }
+    let readers = "POST /api/v1/trail/consistency HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer acme-secret\r\n\
+                   Content-Length: 65537\r\n\r\n";
+    assert_mentions(&rest(open(&api, readers).await).await, &[" 413 ", "64 KiB"]);
     let mut cut = open(&api, &format!("{INGEST}Content-Length: 9\r\n\r\nhalf")).await;
     cut.shutdown().await.unwrap();
     assert!(!rest(cut).await.contains(" 200 "));
@@ -87,6 +92,30 @@ async fn a_body_has_a_limit_however_it_is_sent() {
         "x".repeat(8 << 20)
     );
     assert_mentions(&rest(open(&api, &largest).await).await, &[" 200 "]);
+}
+
+#[tokio::test]
+async fn readers_that_crowd_or_hang_up_leave_the_database_to_the_relay() {
+    let database = postgres().await;
+    let api = Api::whole(&database).await;
+    let mut lock = PgConnection::connect(&database).await.unwrap();
+    let mut watch = PgConnection::connect(&database).await.unwrap();
+    sqlx::raw_sql("BEGIN; LOCK counterfoil.trail").execute(&mut lock).await.unwrap();
+    let ask = |path| {
+        let patience = std::time::Duration::from_millis(100);
+        api.request(Method::GET, "acme", path).timeout(patience).send()
+    };
+    for _ in 0..12 {
+        let (search, record) = tokio::join!(ask("trail/search"), ask("trail/records/0"));
+        assert!(search.is_err() && record.is_err());
+    }
+    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+    let waiting: i64 = sqlx::query_scalar(waiting).fetch_one(&mut watch).await.unwrap();
+    // Five are the readers', and the others the signer's and the charts'.
+    assert!((1..10).contains(&waiting), "{waiting} statements wait");
+    lock.close().await.unwrap();
+    api.fill(events(1..=1), 1).await;
+    api.get("acme", "trail/search").await.ok();
 }
 
 #[tokio::test]

@@ -35,7 +35,7 @@ async fn an_operator_retries_discards_and_replays_in_the_tokens_name() {
 
         for (body, status, word) in [
             (json!({ "reason": "r" }), 400, "give a filter"),
-            (json!({ "filter": { "entity": null }, "reason": "r" }), 400, "give a filter"),
+            (json!({ "filter": { "entity": null }, "reason": "r" }), 400, "is null"),
             (
                 json!({ "filter": { "state": "failed", "entiti": "x" }, "reason": "r" }),
                 400,
