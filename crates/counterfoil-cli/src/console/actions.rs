@@ -165,6 +165,7 @@ pub(super) async fn act(
 impl Change {
     fn of(frame: &Frame, uri: &Uri, mut params: Params) -> Result<Change> {
         frame.access.operates()?;
+        Params::check_exact(uri.query().unwrap_or_default())?;
         let unknown = || Problem::not_found("there is no such action");
         let (list, name) = uri.path()[1..].split_once('/').ok_or_else(unknown)?;
         let verb =

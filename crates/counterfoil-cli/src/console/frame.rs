@@ -16,7 +16,7 @@ use super::session::{self, Session};
 use super::{Console, Result, failure};
 use crate::http::{Access, Problem};
 
-const MAX_FORM_BYTES: usize = 16 << 10;
+pub(super) const MAX_FORM_BYTES: usize = 16 << 10;
 /// Shorter than the script's own, which could only say that the server is gone.
 const LIVE_DEADLINE: Duration = Duration::from_secs(7);
 

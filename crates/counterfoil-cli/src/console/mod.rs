@@ -20,6 +20,7 @@ use std::sync::{Arc, LazyLock};
 
 use askama::Template;
 use axum::Router;
+use axum::extract::DefaultBodyLimit;
 use axum::http::HeaderValue;
 use axum::http::header::{self, CACHE_CONTROL, CONTENT_TYPE};
 use axum::middleware::{from_fn_with_state, map_response};
@@ -77,7 +78,9 @@ pub(crate) fn routes<S>(shared: &Arc<Shared>) -> Router<S> {
         .route("/integrity/verify", post(integrity::verify))
         .route("/logout", post(session::log_out))
         .layer(from_fn_with_state(console.clone(), frame::guard));
-    let mut open = Router::new().route("/login", get(session::link).post(session::log_in));
+    let login = get(session::link).post(session::log_in);
+    let mut open =
+        Router::new().route("/login", login).layer(DefaultBodyLimit::max(frame::MAX_FORM_BYTES));
     for (path, media_type, text) in ASSETS {
         let headers = [(CONTENT_TYPE, media_type), (CACHE_CONTROL, "public, max-age=86400")];
         open = open.route(path, get((headers, text)));

@@ -45,6 +45,18 @@ impl Params {
         Params(values)
     }
 
+    /// Refuses what [`read`](Params::read) would pass over. A change must not be about other events than its address names.
+    pub(super) fn check_exact(query: &str) -> Result<()> {
+        let pairs: Vec<(String, String)> =
+            serde_urlencoded::from_str(query).map_err(Problem::bad_request)?;
+        match pairs.len() == Params::read(query.as_bytes()).0.len() {
+            true => Ok(()),
+            false => Err(Problem::bad_request(
+                "a filter in the address is empty or given twice; give each one value",
+            )),
+        }
+    }
+
     pub(super) fn of(name: &str, value: &str) -> Params {
         Params::default().with(name, value)
     }

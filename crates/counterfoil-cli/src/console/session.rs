@@ -7,7 +7,7 @@ use askama::Template;
 use axum::Form;
 use axum::extract::State;
 use axum::http::header::{HOST, ORIGIN, SET_COOKIE, WWW_AUTHENTICATE};
-use axum::http::{HeaderMap, HeaderName, StatusCode};
+use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
 use axum::response::{IntoResponse, Redirect};
 use axum_extra::extract::CookieJar;
 use base64::Engine;
@@ -97,14 +97,18 @@ pub(super) fn form(back: &str, refusal: Option<&str>) -> Result {
     Ok((StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], page).into_response())
 }
 
-/// The link that `run` prints, or without a token the form.
+/// The link that `run` prints, or without its code the form.
+///
+/// A token's secret is no code: addresses are kept in logs, and any site can send a browser to one.
 pub(super) async fn link(
     State(console): State<Arc<Console>>,
-    headers: HeaderMap,
+    (method, headers): (Method, HeaderMap),
     mut params: Params,
 ) -> Result {
     let back = params.take_back();
-    let started = params.get("token").map(|token| start(&console, &headers, token, &back));
+    // Whatever only checks the link must not use it up.
+    let code = params.get("token").filter(|_| method == Method::GET);
+    let started = code.map(|code| start(&console, &headers, console.shared.redeem(code), &back));
     match started.transpose()? {
         Some(Ok(response)) => Ok(response),
         _ if Session::of(&console, &headers).is_some() => Ok(Redirect::to(&back).into_response()),
@@ -123,7 +127,7 @@ pub(super) async fn log_in(
     if is_from_elsewhere(&headers) {
         return form(&back, Some("That form was on another site. Log in here."));
     }
-    start(&console, &headers, token.expose_secret(), &back)?
+    start(&console, &headers, console.shared.sign_in(token.expose_secret()), &back)?
         .or_else(|refusal| form(&back, Some(refusal)))
 }
 
@@ -143,10 +147,10 @@ pub(super) async fn log_out(
 fn start(
     console: &Console,
     headers: &HeaderMap,
-    secret: &str,
+    signer: Option<([u8; 32], Caller)>,
     back: &str,
 ) -> Result<std::result::Result<axum::response::Response, &'static str>> {
-    let Some((key, caller)) = console.shared.sign_in(secret) else {
+    let Some((key, caller)) = signer else {
         return Ok(Err("That is not one of this server's tokens. A login link works only once."));
     };
     if Access::new(&console.shared, caller.clone()).reads().is_err() {

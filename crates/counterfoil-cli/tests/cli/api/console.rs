@@ -171,6 +171,10 @@ async fn a_session_holds_on_every_replica_until_it_is_ended() {
     assert!(
         !page.header("set-cookie").contains("Secure") && !page.cookie().contains("auditor-secret")
     );
+    let linked = stranger.send("GET /login?token=ops-secret", "").await;
+    assert_eq!((linked.status, linked.headers.get("set-cookie")), (401, None));
+    let long = format!("token={}", "x".repeat(17 << 10));
+    assert_eq!(stranger.send("POST /login", &long).await.status, 413);
     let proxied =
         stranger.with("x-forwarded-proto", "https").send("POST /login", "token=ops-secret").await;
     assert_mentions(proxied.header("set-cookie"), &["; Secure"]);
@@ -213,6 +217,12 @@ async fn a_change_needs_this_sessions_form_and_a_discard_its_confirmation() {
         let page = browser.send(&format!("POST {discard}"), form).await;
         assert!(page.status == 422 && page.text.contains(words), "{page:?}");
     }
+    for unclear in ["id=", "entity=a&entity=b"] {
+        let page = browser.send(&format!("POST {discard}&{unclear}"), "count=3&reason=old").await;
+        assert!(page.status == 400 && page.text.contains("empty or given twice"), "{page:?}");
+    }
+    let list = browser.send("GET /deliveries?tenant=acme", "").await;
+    assert_mentions(&list.text, &[r#"name="tenant" value="acme""#]);
     assert_eq!(api.site.destination().await["discarded"], 0);
     assert_eq!(browser.send(&format!("POST {discard}"), "count=3&reason=old").await.status, 303);
     assert_eq!(api.site.destination().await["discarded"], 3);
@@ -262,6 +272,7 @@ async fn the_demo_serves_the_console_to_its_link_once() {
     demo.wait_for_log("An operator's token").await.unwrap();
     let link = format!("GET /login{}", between(&demo.log(), "/login", "\n"));
     let stranger = Browser::at(port);
+    assert_eq!(stranger.send(&link.replace("GET /", "HEAD /"), "").await.status, 200);
     let browser = stranger.with("cookie", stranger.send(&link, "").await.cookie());
     assert_eq!(stranger.send(&link, "").await.status, 401);
     browser.until("GET /", "billing rejected 1 event").await;
