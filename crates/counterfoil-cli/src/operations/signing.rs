@@ -20,11 +20,16 @@ pub(crate) async fn current(
     index: Option<u64>,
 ) -> Result<Checkpoint> {
     let signer = config.keeping.signer(trail);
+    let mut refusal = None;
     if config.keeping.names_key
         || !signer.verifier_keys().await?.is_empty()
         || trail.checkpoint().await?.is_none()
     {
-        return Ok(signer.sign().await?);
+        match signer.sign().await {
+            // A reader's login cannot store a checkpoint, even with the key at hand.
+            Err(error) if error.kind() == ErrorKind::Database => refusal = Some(error),
+            signed => return Ok(signed?),
+        }
     }
     let size = match index {
         Some(index) => index + 1,
@@ -38,6 +43,9 @@ pub(crate) async fn current(
             return Ok(checkpoint);
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    if let Some(refusal) = refusal {
+        return Err(refusal.into());
     }
     bail!(
         "the signing key is not here, and no signer has signed the newest records; set `trail.signing_key`, \

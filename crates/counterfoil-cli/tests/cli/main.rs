@@ -25,5 +25,6 @@ mod snippets;
 mod soak;
 mod stage;
 mod stored;
+mod stumbles;
 mod support;
 mod writer;

@@ -7,14 +7,14 @@ use crate::hook::Hook;
 use crate::support::*;
 
 /// Makes logins on the shared server, each with the database's name after its own.
-async fn logins<const N: usize>(url: &str, names: [&str; N]) -> [String; N] {
+pub(crate) async fn logins<const N: usize>(url: &str, names: [&str; N]) -> [String; N] {
     let names = names.map(|name| format!("{name}_{}", url.rsplit('/').next().unwrap()));
     let create: String = names.iter().map(|name| format!("CREATE ROLE {name} LOGIN;")).collect();
     Postgres::shared().await.psql(url, &create).await.unwrap();
     names
 }
 
-fn as_login(url: &str, login: &str) -> String {
+pub(crate) fn as_login(url: &str, login: &str) -> String {
     url.replace("postgres@", &format!("{login}@"))
 }
 
