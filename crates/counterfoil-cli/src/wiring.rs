@@ -139,7 +139,7 @@ pub(crate) fn outbox(config: &Config, database: &Database) -> Result<counterfoil
                 .destination(name, destination.settings(), Nowhere)
                 .with_context(|| format!("[destinations.{name}]"))
         });
-    Ok(relay?.outbox())
+    Ok(relay?.outbox().by_default(config.is_default))
 }
 
 struct Nowhere;

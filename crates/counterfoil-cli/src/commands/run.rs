@@ -30,6 +30,7 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, config: &Arc<Config>, json: bool) -> Result<()> {
+    config.check_files()?;
     let (stop, finish) = (stop_on_signal()?, CancellationToken::new());
     let Some(databases) = stop.run_until_cancelled(config.connect()).await.transpose()? else {
         return Ok(());

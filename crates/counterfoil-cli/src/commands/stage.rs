@@ -6,13 +6,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use counterfoil::outbox::Outbox;
-use counterfoil::{Error, ErrorKind, Event};
+use counterfoil::{Error, ErrorKind, Event, text};
 
 use crate::config::Config;
 use crate::output;
 
 /// Room for 8 MiB as base64.
-const MAX_LINE_BYTES: u64 = 12 << 20;
+const MAX_LINE_BYTES: usize = 12 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -62,15 +62,15 @@ fn spool(input: impl Read) -> Result<(File, Vec<u64>)> {
     let mut spool = BufWriter::new(tempfile::tempfile().context("cannot make a temporary file")?);
     let (mut input, mut bytes, mut numbers) = (BufReader::new(input), Vec::new(), Vec::new());
     for number in 1.. {
-        bytes.clear();
-        if input
-            .by_ref()
-            .take(MAX_LINE_BYTES + 1)
-            .read_until(b'\n', &mut bytes)
-            .with_context(|| format!("line {number}"))?
-            == 0
-        {
-            break;
+        match text::read_line(&mut input, &mut bytes, MAX_LINE_BYTES) {
+            Ok(true) => {}
+            Ok(false) => break,
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                bail!(
+                    "line {number}: it is longer than any event can be: data has a limit of 8 MiB"
+                )
+            }
+            Err(error) => bail!("line {number}: {error}"),
         }
         if let Some(line) = check(&bytes).with_context(|| format!("line {number}"))? {
             writeln!(spool, "{line}").context("cannot write a temporary file")?;
@@ -84,15 +84,7 @@ fn spool(input: impl Read) -> Result<(File, Vec<u64>)> {
 
 /// The line's event as text, or none if the line is blank.
 fn check(bytes: &[u8]) -> Result<Option<&str>> {
-    if bytes.len() as u64 > MAX_LINE_BYTES {
-        bail!("the line is longer than any event can be: data has a limit of 8 MiB");
-    }
-    let line = str::from_utf8(bytes)
-        .ok()
-        .filter(|line| !line.contains('\0'))
-        .context("this is not UTF-8 text; save the file as UTF-8")?;
-    // Files that were joined together have a byte order mark at each start.
-    let line = line.trim_start_matches('\u{feff}').trim();
+    let line = text::decode(bytes)?.trim();
     if line.is_empty() {
         return Ok(None);
     }
@@ -109,6 +101,8 @@ fn check(bytes: &[u8]) -> Result<Option<&str>> {
         300,
     );
     match error.classify() {
+        // What is checked after the whole object was read has no place.
+        serde_json::error::Category::Data if error.column() == 0 => bail!("{message}"),
         serde_json::error::Category::Data => bail!("{message} (column {})", error.column()),
         serde_json::error::Category::Eof => {
             bail!("malformed JSON: the line ends early; keep each event on one line")

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use counterfoil::doctor::Level;
 use counterfoil::trail::Trail;
 use counterfoil::{Database, Error, ErrorKind, Setup};
 pub(crate) use file::{Confirm, Destination, Input, some};
@@ -20,6 +21,8 @@ const DEFAULT_FILE: &str = "counterfoil.toml";
 const DEFAULT_DATABASE: &str = "sqlite://counterfoil.db";
 
 pub(crate) struct Config {
+    /// There is no config file.
+    pub(crate) is_default: bool,
     /// The outbox's database. A process that is only a trail has none.
     pub(crate) database: Option<String>,
     pub(crate) setup: Setup,
@@ -60,12 +63,8 @@ impl Config {
         let file = match path {
             Some(path) => {
                 let name = path.display();
-                let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
-                    std::io::ErrorKind::InvalidData => {
-                        wrong(format_args!("{name} is not UTF-8; save it as UTF-8"))
-                    }
-                    _ => wrong(format_args!("cannot read {name}: {error}")),
-                })?;
+                let text = counterfoil::text::read(path)
+                    .map_err(|error| wrong(format_args!("cannot read {name}: {error}")))?;
                 read::parse(&text).map_err(|problem| wrong(format_args!("{name}, {problem}")))?
             }
             None => file::File {
@@ -95,6 +94,7 @@ impl Config {
             .or_else(|| (!is_only_trail).then(fallback));
         let setup = file.source.into_iter().fold(Setup::new(), Setup::source);
         Ok(Config {
+            is_default: path.is_none(),
             keeping: Keeping::new(&trail, &file.destinations, path, database.as_deref())?,
             trail_database: trail.database.or(database.clone()).filter(|_| has_trail),
             database,
@@ -105,6 +105,23 @@ impl Config {
             inputs: trail.inputs,
             http: file.http,
         })
+    }
+
+    /// Refuses a certificate, a key or credentials that no connection could use.
+    pub(crate) fn check_files(&self) -> Result<()> {
+        let destinations = (self.destinations.iter())
+            .filter(|(_, destination)| destination.settings().enabled)
+            .map(|(name, destination)| ("destinations", name, destination.endpoint()));
+        let inputs =
+            self.inputs.iter().map(|(name, input)| ("trail.inputs", name, input.endpoint()));
+        for (table, name, endpoint) in destinations.chain(inputs) {
+            let mut findings = endpoint.examine_files().into_iter();
+            if let Some(failure) = findings.find(|finding| finding.level == Level::Failure) {
+                let (problem, fix) = (failure.message, failure.fix.unwrap_or_default());
+                return Err(wrong(format_args!("[{table}.{name}]: {problem}; {fix}")));
+            }
+        }
+        Ok(())
     }
 
     /// The trail's database, if it is not the outbox's.

@@ -10,7 +10,6 @@ use super::file::File;
 
 /// What is wrong, starting with its line.
 pub(super) fn parse(text: &str) -> Result<File, String> {
-    let text = text.trim_start_matches('\u{feff}');
     let at = |span: Option<Range<usize>>, problem: &str| {
         let Some(before) = span.and_then(|span| text.get(..span.start)) else {
             return problem.to_owned();
@@ -94,9 +93,9 @@ fn substitute(mut text: &str) -> Result<String, String> {
             .ok_or("a `${` is not closed; write `$${` for the characters themselves")?;
         let value = match name.strip_prefix("file:") {
             Some(path) => {
-                let contents = std::fs::read_to_string(path)
+                let contents = counterfoil::text::read(path)
                     .map_err(|error| format!("cannot read {path}: {error}"))?;
-                contents.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
+                contents.trim().to_owned()
             }
             None => std::env::var(name)
                 .map_err(|_| format!("the environment variable {name} is not set"))?,

@@ -8,6 +8,8 @@ mod compose;
 mod config;
 mod doctor;
 mod drill;
+mod files;
+mod fuzz;
 mod hook;
 mod inbox;
 mod manual;

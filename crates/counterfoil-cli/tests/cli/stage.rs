@@ -84,17 +84,21 @@ async fn one_bad_line_is_named_and_nothing_is_staged() {
         (with("bytes", "***".into()), "base64"),
         (with("entity", "a\0b".into()), "NUL"),
         (with("occurred_at", "2026-10-01 09:30".into()), "offset"),
+        (with("occurred_at", "9999-01-01T00:00Z".into()), "9998"),
+        (with("occurred_at", "0000-12-31T23:59Z".into()), "9998"),
         (with("topic", "a b".into()), "topic must"),
         (with("topic", "x".repeat(129)), "128"),
         (with("id", "x".repeat(201)), "200 bytes"),
-        (with("actor", "x".repeat(8193)), "8 KiB"),
+        (with("actor", "x".repeat(8192)), "8 KiB"),
         (with_data(MAX_DATA + 1), "8 MiB"),
         (with_data(2 * MAX_DATA), "8 MiB"),
     ];
     for site in sites().await {
         for (bad, word) in &cases {
             let input = format!("{{\"type\":\"t\",\"id\":\"e1\"}}\n\n{bad}\n{{\"type\":\"t\"}}\n");
-            site.feed("stage", input).await.refused(1, &["line 3", word, "nothing was staged"]);
+            let ran = site.feed("stage", input).await;
+            ran.refused(1, &["line 3", word, "nothing was staged"]);
+            assert!(!ran.err.contains("column 0"), "{ran:?}");
         }
         for other_encoding in [&b"\xff\xfe{\0}\0"[..], b"{\"type\":\"caf\xe9\"}"] {
             site.feed("stage", other_encoding).await.refused(1, &["line 1", "UTF-8"]);

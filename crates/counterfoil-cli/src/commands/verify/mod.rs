@@ -8,13 +8,18 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use counterfoil::text;
 use counterfoil::trail::{Checkpoint, SigningKey, Trail, Trust, VerifierKey, verify_file};
 use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::Value;
 
 use crate::Global;
 use crate::config::{Config, wrong};
 use crate::operations::verify::{self, Report};
 use crate::output::{self, printable};
+
+/// The longest line that a file destination writes: 8 MiB as JSON, and again as base64.
+const MAX_EVENT_BYTES: usize = 20 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -85,24 +90,40 @@ fn unreadable(path: &Path, error: &std::io::Error) -> anyhow::Error {
     wrong(format_args!("cannot read {}: {error}", path.display()))
 }
 
-/// A note, or lines of JSON that each hold one: what `--json` prints, or what a witness was sent.
+/// A note, or JSON that holds notes: what `--json` prints, or the lines that a witness was sent.
 fn read_checkpoints(path: &Path) -> Result<Vec<Checkpoint>> {
-    let text = std::fs::read_to_string(path).map_err(|error| unreadable(path, &error))?;
-    let notes = if text.trim_start().starts_with('{') {
-        let lines =
-            text.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
-        let note = |line: serde_json::Value| match line["type"].as_str() {
-            Some("counterfoil.checkpoint") => line["data"]["note"].as_str().map(str::to_owned),
-            _ => line["note"].as_str().map(str::to_owned),
-        };
-        lines.filter_map(note).collect()
-    } else {
-        vec![text]
-    };
+    let notes = read_notes(path).map_err(|error| unreadable(path, &error))?;
     if notes.is_empty() {
         return Err(wrong(format_args!("{} holds no checkpoint", path.display())));
     }
     notes.iter().map(|note| note.parse().with_context(|| path.display().to_string())).collect()
+}
+
+fn read_notes(path: &Path) -> std::io::Result<Vec<String>> {
+    let note = |json: Value| match json["type"].as_str() {
+        Some("counterfoil.checkpoint") => json["data"]["note"].as_str().map(str::to_owned),
+        _ => json["note"].as_str().map(str::to_owned),
+    };
+    let (mut file, mut bytes) = (BufReader::new(File::open(path)?), Vec::new());
+    let (mut notes, mut rest) = (Vec::new(), Vec::new());
+    while text::read_line(&mut file, &mut bytes, MAX_EVENT_BYTES)? {
+        // A witness's file may have a line that a crash has torn, even within a character.
+        match text::decode(&bytes).ok().and_then(|line| serde_json::from_str(line).ok()) {
+            Some(json @ Value::Object(_)) => notes.extend(note(json)),
+            _ => rest.extend_from_slice(&bytes),
+        }
+        text::within(rest.len(), text::MAX_FILE_BYTES, "what is not JSON Lines in it")?;
+    }
+    if !notes.is_empty() {
+        return Ok(notes);
+    }
+    Ok(match text::decode(&rest)?.trim() {
+        json if json.is_empty() || json.starts_with('{') => {
+            let values = serde_json::Deserializer::from_str(json).into_iter();
+            values.collect::<Result<Vec<_>, _>>()?.into_iter().filter_map(note).collect()
+        }
+        note => vec![note.to_owned()],
+    })
 }
 
 /// The latest checkpoint in a file.
@@ -111,7 +132,13 @@ pub(super) fn read_checkpoint(path: &Path) -> Result<Checkpoint> {
 }
 
 fn read_keys(argument: &str) -> Result<Vec<VerifierKey>> {
-    let text = std::fs::read_to_string(argument).unwrap_or_else(|_| argument.to_owned());
+    let text = match text::read(argument) {
+        Ok(text) => text,
+        Err(error) if Path::new(argument).exists() => {
+            return Err(unreadable(Path::new(argument), &error));
+        }
+        Err(_) => argument.to_owned(),
+    };
     if text.contains(SigningKey::PREFIX) {
         return Ok(text.parse::<SigningKey>()?.verifier_keys());
     }

@@ -1,12 +1,13 @@
 //! `counterfoil verify --receipt`: checks receipts against the records in the trail.
 
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use counterfoil::capture::{self, ReceiptMessage, Verdict, Verification};
+use counterfoil::text::{BYTE_ORDER_MARK, MAX_FILE_BYTES};
 use counterfoil::trail::Trail;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -32,9 +33,22 @@ pub(super) async fn run(path: &Path, config: &Config, json: bool) -> Result<Exit
     };
     let database = config.connect_trail().await?;
     let (trail, mut checked) = (Trail::new(&database), Vec::new());
-    for value in serde_json::Deserializer::from_reader(BufReader::new(input)).into_iter::<Value>() {
+    let mut input = BufReader::new(input);
+    let start = input.fill_buf().map_err(|error| unreadable(path, &error))?;
+    if start.starts_with(BYTE_ORDER_MARK.as_bytes()) {
+        input.consume(BYTE_ORDER_MARK.len());
+    }
+    loop {
         let place = format!("{}, receipt {}", path.display(), checked.len() + 1);
-        let value = value.map_err(|error| wrong(format_args!("{place} is not JSON: {error}")))?;
+        let mut one = input.by_ref().take(MAX_FILE_BYTES as u64);
+        let value = serde_json::Deserializer::from_reader(&mut one).into_iter::<Value>().next();
+        if one.limit() == 0 {
+            let limit = MAX_FILE_BYTES >> 20;
+            return Err(wrong(format_args!("{place} is over the limit of {limit} MiB")));
+        }
+        let Some(value) = value else { break };
+        let value =
+            value.map_err(|error| wrong(format_args!("{place} is not JSON in UTF-8: {error}")))?;
         // A file destination writes the whole event. An invalid message is a failed check, not bad usage.
         let message = ReceiptMessage::parse(value.get("data").unwrap_or(&value).to_string())
             .map_err(|error| anyhow!("{place}: {error}"))?;

@@ -6,6 +6,7 @@ mod limits;
 mod operating;
 mod reading;
 mod roles;
+mod sizes;
 mod tenants;
 
 use counterfoil_testkit::{Process, free_port};
