@@ -1,6 +1,6 @@
 //! Help for your own tests: what did the code under test stage?
 
-use crate::inbox::Driver;
+use crate::store::Driver;
 use crate::{Message, Result};
 
 /// Every event in the outbox that this transaction can see, in the order of staging. It needs no relay.

@@ -1,63 +1,15 @@
-//! From a batch's change events to its receipt, or to a verdict on one.
+//! From a batch's change events to its manifest and its receipt.
 
 use std::io;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::receipt::VERSION;
 use super::{AuditRecord, Manifest, Receipt};
 use crate::store::{ChangeRow, Changes, Session};
-use crate::trail::Trail;
 use crate::{Error, ErrorKind, Result};
-
-/// How a batch's records compare with its receipt.
-#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Verdict {
-    /// They are all there, and give the receipt's digest.
-    Match,
-    /// There are fewer than the receipt counts. The rest may be on their way.
-    Incomplete,
-    /// The content of some was erased, so the digest can no longer be computed.
-    Erased,
-    /// They give another digest, or there are too many.
-    Mismatch,
-}
-
-/// What the trail has of a receipt's batch.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Verification {
-    /// How it compares.
-    pub verdict: Verdict,
-    /// The batch's records in the trail, erased ones included.
-    pub found: u64,
-    /// Those among them that are erased.
-    pub erased: u64,
-}
-
-/// Rebuilds a batch's manifest from the trail, and compares it with the receipt. Its memory is bounded.
-pub async fn verify(trail: &Trail, receipt: &Receipt) -> Result<Verification> {
-    let mut session = trail.database().session().await?.within(Duration::from_secs(120));
-    let (mut tally, mut after) = (Tally::new(&receipt.mutation_batch_id), Some(String::new()));
-    while let Some(id) = after {
-        let page = session.changes_in_trail(&receipt.mutation_batch_id, &id).await?;
-        (tally, after) = tally.add(page).await?;
-    }
-    let (found, erased, receipt) = (tally.found, tally.erased, receipt.clone());
-    let verdict = match found.cmp(&receipt.audit_record_count) {
-        _ if tally.malformed > 0 => Verdict::Mismatch,
-        std::cmp::Ordering::Greater => Verdict::Mismatch,
-        std::cmp::Ordering::Less => Verdict::Incomplete,
-        std::cmp::Ordering::Equal if erased > 0 => Verdict::Erased,
-        std::cmp::Ordering::Equal => unblocked(move || tally.manifest.verify(&receipt)).await?,
-    };
-    Ok(Verification { verdict, found, erased })
-}
 
 /// The receipt of a committed batch, if its changes are in the outbox.
 pub(crate) async fn receipt_of(session: &mut Session, batch: &str) -> Result<Option<Receipt>> {
@@ -71,10 +23,10 @@ pub(crate) async fn receipt_of(session: &mut Session, batch: &str) -> Result<Opt
 /// A batch's changes so far.
 pub(super) struct Tally {
     batch: String,
-    manifest: Manifest,
-    found: u64,
-    erased: u64,
-    malformed: u64,
+    pub(super) manifest: Manifest,
+    pub(super) found: u64,
+    pub(super) erased: u64,
+    pub(super) malformed: u64,
     /// The number, time and record of the latest change, whose identifiers the receipt takes.
     last: Option<(u64, i64, AuditRecord)>,
 }
@@ -195,7 +147,7 @@ fn trace(traceparent: &str) -> Option<(String, String)> {
 }
 
 /// Sorting a large manifest takes seconds and a file, which must not hold up the runtime.
-async fn unblocked<T: Send + 'static>(
+pub(super) async fn unblocked<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     crate::trouble::joined(tokio::task::spawn_blocking(work).await)?

@@ -8,16 +8,17 @@ mod manifest;
 mod receipt;
 mod renewal;
 mod sorter;
+mod verify;
 mod watch;
 
 use std::collections::BTreeMap;
 
 pub use audited::{Audited, Context, Ownership, Receipts, audited};
 pub(crate) use batch::receipt_of;
-pub use batch::{Verdict, Verification, verify};
 pub use manifest::{AuditRecord, Manifest};
 pub use receipt::{Receipt, ReceiptMessage};
 use serde::Serialize;
+pub use verify::{Verdict, Verification, verify};
 use watch::Earlier;
 pub use watch::Watch;
 

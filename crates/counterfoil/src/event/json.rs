@@ -95,6 +95,10 @@ struct Read {
     headers: Option<BTreeMap<String, String>>,
 }
 
+pub(crate) fn as_base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+}
+
 /// `null` is a JSON payload like any other, where serde would take it for none.
 pub(crate) fn even_null<'de, D: Deserializer<'de>>(
     data: D,

@@ -1,8 +1,12 @@
-//! An event as a service stages it, and the message that it becomes once committed.
+//! An event as a service stages it, and what it becomes: a message once committed, and a record in the trail.
 
 pub(crate) mod digest;
 mod json;
 mod message;
+mod names;
+mod query;
+mod received;
+mod record;
 mod state;
 
 use std::collections::BTreeMap;
@@ -11,9 +15,13 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub(crate) use json::even_null;
+pub(crate) use json::{as_base64, even_null};
 pub use message::Message;
 pub(crate) use message::depth;
+pub(crate) use names::{check_name, matches};
+pub use query::Query;
+pub use received::{Received, Unreadable};
+pub use record::Record;
 pub use state::State;
 
 use crate::{Error, Result};
@@ -23,18 +31,6 @@ pub(crate) const DEFAULT_TOPIC: &str = "audit";
 /// The type of the event that records a discard.
 pub(crate) const DISCARD: &str = "counterfoil.outbox.discard";
 pub(crate) const YEAR_ONE: Timestamp = Timestamp::constant(-62_135_596_800, 0);
-
-/// Checks a name that goes into subjects and headers as it is. `also` are the
-/// characters that it may have besides a topic's.
-pub(crate) fn check_name(key: &str, name: &str, also: &str) -> Result<()> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c) || also.contains(c);
-    if (1..=128).contains(&name.len()) && name.chars().all(allowed) {
-        return Ok(());
-    }
-    Err(Error::config(format_args!(
-        "`{key}` is {name:?}; it must be 1 to 128 of the characters A-Z a-z 0-9 _.-{also}"
-    )))
-}
 
 /// Something that happened, ready to be staged.
 ///

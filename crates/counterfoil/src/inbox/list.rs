@@ -1,9 +1,7 @@
 //! Listing the messages that consumers have not applied.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::{Inbox, State};
 use crate::store::{InboxFilter, InboxRow};
@@ -64,7 +62,7 @@ pub struct Raw {
     /// Its headers.
     pub headers: Vec<(String, String)>,
     /// Its body, which serializes as base64.
-    #[serde(serialize_with = "base64")]
+    #[serde(serialize_with = "crate::event::as_base64")]
     #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub body: Vec<u8>,
 }
@@ -124,8 +122,4 @@ fn entry(row: InboxRow) -> Result<Entry> {
             body: row.body.unwrap_or_default(),
         }),
     })
-}
-
-fn base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
 }

@@ -12,7 +12,6 @@ use super::commands::resend;
 use super::overview::{Lane, Overview};
 use super::scan::{Found, Standing, classify};
 use super::{Filter, Outbox, State};
-use crate::relay::Recorder;
 use crate::store::{Budget, Seqs, Session, Ticket};
 use crate::transport::{Answer, Question, Verdict};
 use crate::{Error, ErrorKind, Result};
@@ -28,13 +27,16 @@ const LONGEST_WAIT_US: i64 = 3_600_000_000;
 /// A [`Confirmation`](crate::transport::Confirmation) in a form that can be stored.
 pub(crate) type Ask = Arc<dyn Fn(Question) -> BoxFuture<'static, Result<Answer>> + Send + Sync>;
 
+/// Hears the topic and the positions of the events that were queued again.
+type OnResent = Box<dyn Fn(&str, &[i64]) + Send + Sync>;
+
 pub(crate) struct Confirmer {
     outbox: Outbox,
     destination: String,
     ask: Ask,
     /// See [`Destination::buffers`](crate::transport::Destination::buffers).
     buffers: bool,
-    recorder: Arc<Recorder>,
+    on_resent: OnResent,
     /// For each topic, how far this pass has come through the parked rows.
     rows_asked_to: HashMap<String, i64>,
 }
@@ -63,14 +65,14 @@ impl Confirmer {
         destination: &str,
         ask: Ask,
         buffers: bool,
-        recorder: Arc<Recorder>,
+        on_resent: OnResent,
     ) -> Confirmer {
         Confirmer {
             outbox,
             destination: destination.to_owned(),
             ask,
             buffers,
-            recorder,
+            on_resent,
             rows_asked_to: HashMap::new(),
         }
     }
@@ -158,7 +160,7 @@ impl Confirmer {
         session.confirm(lane.key(), upto, &confirmed_rows).await?;
         session.commit().await?;
         let resent: Vec<_> = lost.iter().map(|owed| owed.ticket.position).collect();
-        self.recorder.resent(lane.topic, &resent);
+        (self.on_resent)(lane.topic, &resent);
         Ok(moved.max(0) as usize + confirmed_rows.len() >= EVENTS / 20)
     }
 

@@ -24,8 +24,6 @@ use overview::NOBODY;
 pub(crate) use plan::Plan;
 pub(crate) use prune::Pruner;
 pub use record::{Action, Request};
-#[cfg(feature = "kafka")]
-pub(crate) use route::matches;
 pub(crate) use route::{Route, chain};
 pub use scan::Filter;
 pub use status::{Condition, DestinationStatus, Status};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::event::check_name;
+use crate::event::{check_name, matches};
 use crate::{Error, ErrorKind, Message, Result};
 
 /// Stored with the destination, so that pruning and status need no instance's config.
@@ -55,16 +55,6 @@ impl Route {
     }
 }
 
-/// `*` stands for any run of characters.
-pub(crate) fn matches(pattern: &str, text: &str) -> bool {
-    let Some((start, pattern)) = pattern.split_once('*') else { return pattern == text };
-    let (middle, end) = pattern.rsplit_once('*').unwrap_or(("", pattern));
-    let Some(mut text) = text.strip_prefix(start).and_then(|text| text.strip_suffix(end)) else {
-        return false;
-    };
-    middle.split('*').all(|part| text.split_once(part).map(|(_, rest)| text = rest).is_some())
-}
-
 /// The number shared by the events that must reach a destination in order. It is
 /// above zero, and stored, so the formula must not change.
 ///
@@ -81,27 +71,4 @@ pub(crate) fn chain(destination: &str, message: &Message, resend: bool) -> i64 {
     let first =
         hash.finalize()[..8].iter().fold(0, |number: u64, &byte| number << 8 | u64::from(byte));
     (first >> 1).max(1).cast_signed()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_star_is_any_run_of_characters() {
-        for (pattern, text) in [
-            ("*", ""),
-            ("order.*", "order.a.b"),
-            ("*.paid", "order.paid"),
-            ("a*b*c", "abbc"),
-            ("a", "a"),
-        ] {
-            assert!(matches(pattern, text), "{pattern} {text}");
-        }
-        for (pattern, text) in
-            [("order.*", "orders"), ("a*a", "a"), ("a*b*c", "ac"), ("a", "ab"), ("a*c*b*d", "abcd")]
-        {
-            assert!(!matches(pattern, text), "{pattern} {text}");
-        }
-    }
 }

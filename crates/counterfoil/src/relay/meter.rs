@@ -85,7 +85,7 @@ impl Meter {
 
 /// One destination's part of a [`Meter`]. It outlives the shifts, so that a reload does not log an outage twice.
 #[derive(Debug)]
-pub(crate) struct Recorder {
+pub(super) struct Recorder {
     destination: String,
     state: Mutex<Recorded>,
     failing: Throttle,
@@ -192,7 +192,7 @@ impl Recorder {
     }
 
     /// Counts and logs the resend of these positions.
-    pub(crate) fn resent(&self, topic: &str, positions: &[i64]) {
+    pub(super) fn resent(&self, topic: &str, positions: &[i64]) {
         lock(&self.state).counts.resent += positions.len() as u64;
         if let Some(events) = self.lost.admit(positions.len()) {
             tracing::warn!(

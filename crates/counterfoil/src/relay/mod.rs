@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 pub use confirming::Confirm;
 pub(crate) use lease::new_owner;
 use ledger::Ledger;
-pub(crate) use meter::Recorder;
+use meter::Recorder;
 pub use meter::{Counts, Meter};
 use sender::Sender;
 pub use settings::{Settings, Start};
@@ -257,12 +257,13 @@ impl Relay {
         let (mut services, mut workers) = (JoinSet::new(), JoinSet::new());
         for (name, (ledger, sender)) in enabled() {
             if let Some(Confirm(ask)) = ledger.settings.confirm.clone() {
+                let recorder = ledger.recorder.clone();
                 let confirmer = Confirmer::new(
                     Outbox::new(&self.database),
                     name,
                     ask,
                     ledger.buffers,
-                    ledger.recorder.clone(),
+                    Box::new(move |topic, positions| recorder.resent(topic, positions)),
                 );
                 services.spawn(confirming::run(
                     self.database.clone(),

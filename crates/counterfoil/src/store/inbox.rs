@@ -9,8 +9,7 @@ use sha2::{Digest, Sha256};
 use super::sql::{Sql, Value, sql};
 use super::{Budget, Session, damaged};
 use crate::error::clean;
-use crate::event::State;
-use crate::transport::Unreadable;
+use crate::event::{State, Unreadable};
 use crate::{Event, Message, Result};
 
 const COLUMNS: &str = "SELECT number, consumer, chain, state, attempts, copies, due_us, received_us, size, reason, event, ";

@@ -6,7 +6,7 @@ use super::session::Column;
 use super::sql::{Value, sql};
 use super::{Session, events};
 use crate::Result;
-use crate::trail::Record;
+use crate::event::Record;
 
 /// Up to this many are looked up in less time than a round trip takes.
 const FEW_IDS: usize = 50;

@@ -10,8 +10,7 @@ use sqlx::FromRow;
 use super::rows::row_in_order;
 use super::sql::{Sql, Value, sql};
 use super::{Budget, Dialect, Session, damaged, events};
-use crate::event::YEAR_ONE;
-use crate::trail::{Query, Record};
+use crate::event::{Query, Record, YEAR_ONE};
 use crate::{Message, Result};
 
 /// A read stops after this many bytes, whatever its limit.

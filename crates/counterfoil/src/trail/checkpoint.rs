@@ -25,7 +25,7 @@ const MAX_SIGNATURES: usize = 100;
 pub struct Checkpoint {
     origin: String,
     size: u64,
-    #[serde(serialize_with = "super::record::base64")]
+    #[serde(serialize_with = "crate::event::as_base64")]
     #[cfg_attr(feature = "openapi", schema(value_type = String))]
     root: Hash,
     note: String,

@@ -32,12 +32,12 @@ pub use export::Export;
 pub use holes::{Arrivals, Hole, Sent};
 pub use key::{SigningKey, VerifierKey};
 pub use proof::{ConsistencyProof, InclusionProof};
-pub use query::Query;
-pub use record::{Change, Record};
+pub use record::Change;
 pub use signer::{CHECKPOINT_TOPIC, Signer};
 pub use status::Status;
 pub use verify::{Problem, Trust, Verification, verify_file};
 
+pub use crate::event::{Query, Record};
 use crate::inbox::TRAIL as CONSUMER;
 use crate::{Database, Error, ErrorKind, Message, Result};
 

@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-use serde::Serialize;
-
-use super::{Record, Trail};
+use super::{Query, Record, Trail};
 use crate::store::{Session, TrailFilter};
 use crate::{Error, ErrorKind, Page, Paging, Result};
 
@@ -13,32 +10,6 @@ use crate::{Error, ErrorKind, Page, Paging, Result};
 const SEARCH_DEADLINE: Duration = Duration::from_secs(120);
 /// The most records that one statement looks through, when the whole trail is read.
 pub(super) const WINDOW: u64 = 1 << 16;
-
-/// Which records to read. All that is set must match.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Query {
-    /// The event's id.
-    pub id: Option<String>,
-    /// The outbox that it came from.
-    pub source: Option<String>,
-    /// Its type.
-    pub r#type: Option<String>,
-    /// Its entity.
-    pub entity: Option<String>,
-    /// Its actor.
-    pub actor: Option<String>,
-    /// Its tenant.
-    pub tenant: Option<String>,
-    /// Its correlation id.
-    pub correlation_id: Option<String>,
-    /// It occurred at or after this time.
-    pub since: Option<Timestamp>,
-    /// It occurred before this time.
-    pub until: Option<Timestamp>,
-    /// Makes a search start with what happened last.
-    #[serde(skip)]
-    pub newest_first: bool,
-}
 
 impl Trail {
     /// The records that match, in the order in which things happened. A page stops at about 8 MiB.
@@ -68,24 +39,6 @@ impl Trail {
 }
 
 impl Query {
-    /// Whether it matches every record.
-    pub fn is_empty(&self) -> bool {
-        self.since.or(self.until).is_none() && self.texts().iter().all(|(_, text)| text.is_none())
-    }
-
-    /// The filters on text, by the names of their fields.
-    pub(crate) fn texts(&self) -> [(&'static str, &Option<String>); 7] {
-        [
-            ("id", &self.id),
-            ("source", &self.source),
-            ("type", &self.r#type),
-            ("entity", &self.entity),
-            ("actor", &self.actor),
-            ("tenant", &self.tenant),
-            ("correlation_id", &self.correlation_id),
-        ]
-    }
-
     pub(super) fn filter(&self) -> TrailFilter<'_> {
         TrailFilter { query: self, erasable_but_for: None }
     }

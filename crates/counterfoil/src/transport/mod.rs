@@ -39,7 +39,7 @@ pub use endpoint::{Endpoint, Format, Tls};
 pub use examine::Traffic;
 #[cfg(feature = "file")]
 pub use file::FileDestination;
-pub use input::{Input, Received, Unreadable};
+pub use input::Input;
 #[cfg(feature = "kafka")]
 pub use kafka::{KafkaDestination, KafkaInput};
 #[cfg(feature = "nats")]
@@ -50,3 +50,5 @@ pub use subject::Subject;
 #[cfg(feature = "webhook")]
 pub use webhook::{RemoteTrail, WebhookDestination};
 pub use wire::{Binding, Header};
+
+pub use crate::event::{Received, Unreadable};

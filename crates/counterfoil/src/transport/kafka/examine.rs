@@ -10,7 +10,7 @@ use rdkafka::producer::{FutureProducer, Producer as _};
 use super::client::{Client, Health, REQUEST_TIMEOUT};
 use crate::Result;
 use crate::doctor::Finding;
-use crate::outbox::matches;
+use crate::event::matches;
 use crate::transport::examine::{risk, unreachable};
 use crate::transport::{Subject, Traffic};
 
