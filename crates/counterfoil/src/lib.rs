@@ -45,6 +45,7 @@ mod page;
 pub mod relay;
 mod stage;
 mod store;
+mod sync;
 pub mod testing;
 // Shared with the command, and no part of the API.
 #[doc(hidden)]

@@ -1,15 +1,12 @@
 //! Keeping the log short: an outage is two lines, and what can happen for each event is a few lines a minute.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
+
+use crate::sync::lock;
 
 const WINDOW: Duration = Duration::from_secs(60);
 const LINES_PER_WINDOW: u32 = 3;
-
-/// Locks figures that no panic can leave half written.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Lets a few lines through in each minute.
 #[derive(Debug, Default)]

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use tokio::task::JoinError;
 
-use crate::logging::{OutageLog, lock};
+use crate::logging::OutageLog;
 use crate::store::Part;
+use crate::sync::lock;
 use crate::{Database, Error, ErrorKind, Result};
 
 /// How often an error that lasts is stored again, to show that it does.
@@ -118,6 +119,12 @@ impl Trouble {
             }
         }
     }
+}
+
+/// The wait after an event's `attempts`th failure: `base` at first, doubling up to `max`.
+pub(crate) fn backoff(base: Duration, max: Duration, attempts: i64) -> Duration {
+    let doubled = base.as_secs_f64() * 2_f64.powi(attempts.clamp(1, 64) as i32 - 1);
+    Duration::try_from_secs_f64(doubled).map_or(max, |delay| delay.min(max))
 }
 
 /// A task's result. A panic of ours is a bug, and goes on to the caller.

@@ -4,10 +4,11 @@
 //! It may then be finished whoever owns the lease: the next owner gets the same events in the
 //! same order, and the claims decide who applies each.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crate::relay::new_owner;
+use crate::sync::lock;
 use crate::{Database, Result};
 
 /// Longer than a receive, so that a dead owner's last one has ended before another rewinds.
@@ -33,13 +34,9 @@ impl Lease {
         Lease { database: database.clone(), consumer: consumer.to_owned(), state: Mutex::default() }
     }
 
-    fn state(&self) -> MutexGuard<'_, Held> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Whether this is still the owner. With `renew`, it stays so for some seconds.
     pub(super) async fn is_held(&self, renew: bool) -> Result<bool> {
-        let Some(owner) = self.state().owner.clone() else { return Ok(false) };
+        let Some(owner) = lock(&self.state).owner.clone() else { return Ok(false) };
         let mut session = self.database.session().await?;
         let row = session.consumer(&self.consumer).await?;
         let Some(row) = row.filter(|row| row.owner.as_ref() == Some(&owner)) else {
@@ -54,7 +51,7 @@ impl Lease {
     /// On SQLite an idle owner lets its lease run out, so that it need not write. There it
     /// counts as gone only once it has left work undone for a whole term.
     pub(super) async fn take(&self, has_work: impl Future<Output = Result<bool>>) -> Result<bool> {
-        let neglected = self.state().neglected.take();
+        let neglected = lock(&self.state).neglected.take();
         let row = self.database.session().await?.consumer(&self.consumer).await?;
         if let Some(row) = row.filter(|row| row.owner.is_some()) {
             if row.lease_left_us > 0 {
@@ -62,7 +59,7 @@ impl Lease {
             }
             if self.database.has_one_writer() {
                 let since = has_work.await?.then(|| neglected.unwrap_or_else(Instant::now));
-                self.state().neglected = since;
+                lock(&self.state).neglected = since;
                 if since.is_none_or(|since| since.elapsed() < TERM) {
                     return Ok(false);
                 }
@@ -71,12 +68,12 @@ impl Lease {
         let owner = new_owner();
         let taken =
             self.database.session().await?.take_consumer(&self.consumer, &owner, TERM).await?;
-        *self.state() = Held { owner: taken.then_some(owner), neglected: None };
+        *lock(&self.state) = Held { owner: taken.then_some(owner), neglected: None };
         Ok(taken)
     }
 
     pub(super) async fn release(&self) -> Result<()> {
-        let Some(owner) = self.state().owner.take() else { return Ok(()) };
+        let Some(owner) = lock(&self.state).owner.take() else { return Ok(()) };
         self.database.session().await?.release_consumer(&self.consumer, &owner).await
     }
 }

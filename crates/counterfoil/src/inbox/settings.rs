@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::State;
 use crate::store::Standing;
+use crate::trouble::backoff;
 use crate::{Error, Result};
 
 /// How a [`Consumer`](super::Consumer) runs its handler.
@@ -58,9 +59,8 @@ impl Settings {
 
     /// Where an event stands after its `attempts`th failure.
     pub(super) fn after_failure(&self, attempts: i64, reason: String) -> Standing {
-        let factor = 1 << (attempts - 1).clamp(0, 31);
         let delay = (attempts < self.max_attempts.into())
-            .then(|| self.base_delay.saturating_mul(factor).min(self.max_delay));
+            .then(|| backoff(self.base_delay, self.max_delay, attempts));
         let state = if delay.is_some() { State::RetryableFailure } else { State::DeadLettered };
         Standing { state, attempts, delay, reason }
     }

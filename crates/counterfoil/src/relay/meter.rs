@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use super::scheduler::Progress;
 use super::sender::Answer;
 use crate::event::State;
-use crate::logging::{OutageLog, Throttle, lock};
+use crate::logging::{OutageLog, Throttle};
 use crate::store::Ticket;
+use crate::sync::lock;
 use crate::transport::Outcome;
 
 const LATENCY_BOUNDS_US: [i64; 17] = [

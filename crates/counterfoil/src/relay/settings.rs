@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::Confirm;
 use crate::outbox::{Plan, Route};
+use crate::trouble::backoff;
 use crate::{Error, Result};
 
 /// What a destination takes, and how it is retried.
@@ -132,10 +133,6 @@ impl Settings {
 
     /// The wait after an event's `attempts`th failure.
     pub(super) fn delay_after(&self, attempts: i64) -> Duration {
-        let doublings = attempts.clamp(1, 64) as i32 - 1;
-        Duration::from_secs_f64(
-            (self.base_delay.as_secs_f64() * 2_f64.powi(doublings))
-                .min(self.max_delay.as_secs_f64()),
-        )
+        backoff(self.base_delay, self.max_delay, attempts)
     }
 }

@@ -12,7 +12,8 @@ use tokio::sync::{Notify, Semaphore};
 use super::session::{DEADLINE, within};
 use super::sqlite::turns::Turns;
 use super::{Dialect, postgres, sqlite};
-use crate::logging::{SharedOutageLog, lock};
+use crate::logging::SharedOutageLog;
+use crate::sync::lock;
 use crate::{ErrorKind, Result};
 
 const MAX_CONNECTIONS: usize = 10;

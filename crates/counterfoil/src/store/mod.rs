@@ -61,6 +61,14 @@ use rows::Row;
 
 use crate::{Error, ErrorKind, Result};
 
+/// One script from these files, with a blank line between them.
+macro_rules! migration {
+    ($first:literal $(, $rest:literal)* $(,)?) => {
+        concat!(include_str!($first) $(, "\n", include_str!($rest))*)
+    };
+}
+use migration;
+
 /// Which database it is.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 enum Dialect {

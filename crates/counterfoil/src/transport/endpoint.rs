@@ -113,3 +113,12 @@ pub struct Tls {
     /// The client's private key.
     pub key: Option<PathBuf>,
 }
+
+impl Tls {
+    pub(super) fn check_pair(&self) -> Result<()> {
+        if self.cert.is_some() != self.key.is_some() {
+            return Err(Error::config("`tls.cert` and `tls.key` go together; set both or neither"));
+        }
+        Ok(())
+    }
+}

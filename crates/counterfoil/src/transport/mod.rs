@@ -2,6 +2,15 @@
 //! the relay, and an [`Input`] hands them to the trail or an inbox. A
 //! [`Confirmation`] tells the relay what a broker has lost on the way.
 
+#![cfg_attr(
+    not(all(feature = "kafka", feature = "nats", feature = "webhook")),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "each transport uses its own part of what they share"
+    )
+)]
+
 #[cfg(feature = "amqp")]
 mod amqp;
 mod confirmation;
@@ -17,10 +26,6 @@ mod input;
 mod kafka;
 #[cfg(feature = "nats")]
 mod nats;
-#[cfg_attr(
-    not(all(feature = "kafka", feature = "nats")),
-    allow(unused_imports, reason = "each transport uses its own part")
-)]
 pub(crate) mod pack;
 #[cfg(feature = "redis")]
 mod redis;
@@ -46,7 +51,7 @@ pub use kafka::{KafkaDestination, KafkaInput};
 pub use nats::{NatsDestination, NatsInput};
 #[cfg(feature = "redis")]
 pub use redis::{RedisDestination, RedisInput};
-pub use subject::Subject;
+use subject::Subject;
 #[cfg(feature = "webhook")]
 pub use webhook::{RemoteTrail, WebhookDestination};
 pub use wire::{Binding, Header};

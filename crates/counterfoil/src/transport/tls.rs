@@ -21,10 +21,7 @@ pub(super) fn check(tls: &Tls, encrypted: bool) -> Result<()> {
             "`tls` is set, but `url` is not encrypted; use its TLS scheme, or remove `tls`",
         ));
     }
-    if tls.cert.is_some() != tls.key.is_some() {
-        return Err(Error::config("`tls.cert` and `tls.key` go together; set both or neither"));
-    }
-    Ok(())
+    tls.check_pair()
 }
 
 /// Trusts `tls.ca` alone if it is set, and otherwise the system's roots.

@@ -6,27 +6,19 @@ use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection};
 
 use super::session::{Column, DEADLINE, within};
 use super::sql::Value;
-use super::{classify, events};
+use super::{classify, events, migration};
 use crate::{Error, ErrorKind, Event, Result};
 
-pub(super) const MIGRATIONS: &[&str] = &[concat!(
-    include_str!("v1/settings.sql"),
-    "\n",
-    include_str!("v1/staging.sql"),
-    "\n",
-    include_str!("v1/sealing.sql"),
-    "\n",
-    include_str!("v1/relay.sql"),
-    "\n",
-    include_str!("v1/trail.sql"),
-    "\n",
-    include_str!("v1/arrivals.sql"),
-    "\n",
-    include_str!("v1/inbox.sql"),
-    "\n",
-    include_str!("v1/capture.sql"),
-    "\n",
-    include_str!("v1/privileges.sql"),
+pub(super) const MIGRATIONS: &[&str] = &[migration!(
+    "v1/settings.sql",
+    "v1/staging.sql",
+    "v1/sealing.sql",
+    "v1/relay.sql",
+    "v1/trail.sql",
+    "v1/arrivals.sql",
+    "v1/inbox.sql",
+    "v1/capture.sql",
+    "v1/privileges.sql"
 )];
 
 /// Every statement here is meant to walk an index. A queue's statistics are

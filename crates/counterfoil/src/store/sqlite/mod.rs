@@ -10,25 +10,18 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 
 use super::session::Column;
 use super::sql::Value;
-use super::{classify, events};
+use super::{classify, events, migration};
 use crate::{Error, ErrorKind, Event, Result};
 
-pub(super) const MIGRATIONS: &[&str] = &[concat!(
-    include_str!("v1/settings.sql"),
-    "\n",
-    include_str!("v1/staging.sql"),
-    "\n",
-    include_str!("v1/sealing.sql"),
-    "\n",
-    include_str!("v1/relay.sql"),
-    "\n",
-    include_str!("v1/trail.sql"),
-    "\n",
-    include_str!("v1/arrivals.sql"),
-    "\n",
-    include_str!("v1/inbox.sql"),
-    "\n",
-    include_str!("v1/capture.sql"),
+pub(super) const MIGRATIONS: &[&str] = &[migration!(
+    "v1/settings.sql",
+    "v1/staging.sql",
+    "v1/sealing.sql",
+    "v1/relay.sql",
+    "v1/trail.sql",
+    "v1/arrivals.sql",
+    "v1/inbox.sql",
+    "v1/capture.sql"
 )];
 
 /// Writers may use any SQLite from 3.31 on, so this avoids `unixepoch`.

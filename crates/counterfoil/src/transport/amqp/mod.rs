@@ -5,7 +5,7 @@ mod link;
 mod publication;
 
 use std::cmp::Reverse;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io, slice};
 
@@ -20,6 +20,7 @@ use self::link::Link;
 use self::publication::{Publication, short};
 use super::{Binding, Capacity, Delivery, Destination, Endpoint, Outcome, Subject, Traffic, tls};
 use crate::doctor::Finding;
+use crate::sync::lock;
 use crate::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -83,7 +84,7 @@ impl AmqpDestination {
         if uri.vhost.is_empty() {
             uri.vhost = "/".into();
         }
-        let subject = Subject::new(endpoint.subject.as_deref().unwrap_or("counterfoil.{topic}"))?;
+        let subject = Subject::new(endpoint.subject.as_deref().unwrap_or(Subject::DEFAULT))?;
         short("`subject`", &subject.with("", "")).map_err(Error::config)?;
         let exchange = endpoint.options.get("exchange").map_or("", |name| name.expose_secret());
         Ok(AmqpDestination {
@@ -95,12 +96,8 @@ impl AmqpDestination {
         })
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Link>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn link(&self) -> lapin::Result<Link> {
-        if let Some(link) = std::iter::from_fn(|| self.idle().pop()).find(Link::is_open) {
+        if let Some(link) = std::iter::from_fn(|| lock(&self.idle).pop()).find(Link::is_open) {
             return Ok(link);
         }
         let limit = self.uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
@@ -150,7 +147,7 @@ impl Destination for AmqpDestination {
         legal.sort_by_key(|(_, publication)| Reverse(publication.body.len().max(SMALL_BODY_BYTES)));
         let (indexes, publications): (Vec<_>, Vec<_>) = legal.into_iter().unzip();
         answers.extend(indexes.into_iter().zip(self.publish(&mut link, &publications).await));
-        self.idle().push(link);
+        lock(&self.idle).push(link);
         answers.sort_by_key(|(index, _)| *index);
         answers.into_iter().map(|(_, outcome)| outcome).collect()
     }

@@ -66,9 +66,7 @@ pub(super) fn client_config(
 }
 
 fn set_certificates(config: &mut ClientConfig, tls: &Tls) -> Result<()> {
-    if tls.cert.is_some() != tls.key.is_some() {
-        return Err(Error::config("`tls.cert` and `tls.key` go together; set both or neither"));
-    }
+    tls.check_pair()?;
     for (name, path) in [("ca", &tls.ca), ("certificate", &tls.cert), ("key", &tls.key)] {
         if let Some(path) = path {
             config.set(format!("ssl.{name}.location"), path.to_string_lossy());

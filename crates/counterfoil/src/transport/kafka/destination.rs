@@ -71,7 +71,7 @@ impl KafkaDestination {
         let debezium = Debezium::of(endpoint)?;
         let (usual_subject, converters) = match debezium {
             Some(_) => (Debezium::SUBJECT, &Debezium::OPTIONS[..]),
-            None => ("counterfoil.{topic}", &[][..]),
+            None => (Subject::DEFAULT, &[][..]),
         };
         let subject = Subject::new(endpoint.subject.as_deref().unwrap_or(usual_subject))?;
         topic::check_subject(&subject.with("x", "x"))?;

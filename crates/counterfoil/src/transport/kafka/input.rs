@@ -8,7 +8,7 @@ use super::config::client_config;
 use super::session::Session;
 use super::topic;
 use crate::doctor::Finding;
-use crate::transport::{Endpoint, Input, Received};
+use crate::transport::{Endpoint, Input, Received, Subject};
 use crate::{Error, Result};
 
 /// Reads every partition of one topic. A missing topic is created.
@@ -32,7 +32,7 @@ pub struct KafkaInput {
 impl KafkaInput {
     /// Checks the settings. `consumer_name` is the consumer group. It connects at the first call.
     pub fn new(endpoint: &Endpoint, consumer_name: &str) -> Result<KafkaInput> {
-        let topic = endpoint.subject.as_deref().unwrap_or("counterfoil.audit").to_owned();
+        let topic = endpoint.subject.as_deref().unwrap_or(Subject::DEFAULT_INPUT).to_owned();
         topic::check_subject(&topic)?;
         if consumer_name.is_empty() || consumer_name.contains(char::is_control) {
             return Err(Error::config("a Kafka input needs a name without control characters"));

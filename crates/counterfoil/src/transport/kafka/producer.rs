@@ -1,7 +1,7 @@
 //! One idempotent producer, made when it is needed and replaced when it fails.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rdkafka::ClientConfig;
@@ -13,6 +13,7 @@ use super::client::{Client, Health, REQUEST_TIMEOUT};
 use super::record::Record;
 use super::topic;
 use crate::Result;
+use crate::sync::lock;
 
 /// The most topics that are remembered to exist.
 const MAX_KNOWN_TOPICS: usize = 10_000;
@@ -93,8 +94,4 @@ impl Connection {
 
 fn look_up(producer: &FutureProducer<Health>, topic: &str) -> KafkaResult<Metadata> {
     producer.client().fetch_metadata(Some(topic), REQUEST_TIMEOUT)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,7 +5,7 @@
 
 use std::fmt::{self, Display};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_nats::{
@@ -21,6 +21,7 @@ use tokio::sync::{broadcast, watch};
 
 use super::server::Servers;
 use crate::error::clean;
+use crate::sync::lock;
 
 /// How long a server may say nothing while it owes an answer.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -279,7 +280,7 @@ impl Connection {
     ) -> Vec<Result<T, Failure>> {
         let (mut subjects, mut answers) = (Vec::new(), Vec::new());
         let ended = async {
-            let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+            let idle = lock(&self.idle).pop();
             let mut inbox = if let Some(inbox) = idle { inbox } else { self.inbox().await? };
             inbox.denied = inbox.denied.resubscribe();
             let (first, mut bytes) = (inbox.requests, 0);
@@ -314,7 +315,7 @@ impl Connection {
                     }
                 }
             }
-            self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(inbox);
+            lock(&self.idle).push(inbox);
             Ok(())
         };
         let ended: Result<(), Failure> = ended.await;

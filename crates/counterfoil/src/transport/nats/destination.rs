@@ -18,7 +18,6 @@ use crate::transport::pack::{Packer, Parcel};
 use crate::transport::{Capacity, Delivery, Destination, Endpoint, Outcome, Subject, Traffic};
 use crate::{Error, Message, Result};
 
-const DEFAULT_SUBJECT: &str = "counterfoil.{topic}";
 /// A refused connection costs the server nothing, so its return can be noticed at once.
 const RECONNECT_DELAY: Duration = Duration::from_millis(50);
 
@@ -59,7 +58,7 @@ impl NatsDestination {
     pub fn new(endpoint: &Endpoint) -> Result<NatsDestination> {
         endpoint.allow_only("NATS", &["subject", "pack", "tls", "credentials"])?;
         let packer = Packer::new(endpoint)?;
-        let template = endpoint.subject.as_deref().unwrap_or(DEFAULT_SUBJECT);
+        let template = endpoint.subject.as_deref().unwrap_or(Subject::DEFAULT);
         let subject = Subject::new(template)?;
         if let Some(fault) = subjects::fault(&subject.with("type", "topic")) {
             return Err(Error::config(format_args!(

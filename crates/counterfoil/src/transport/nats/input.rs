@@ -13,7 +13,6 @@ use crate::doctor::Finding;
 use crate::transport::{Endpoint, Input, Received};
 use crate::{Error, ErrorKind, Result};
 
-const DEFAULT_SUBJECT: &str = "counterfoil.audit";
 const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const MAX_NAME_BYTES: usize = 255;
 /// How often to look whether a second stream has begun to take part of the subject.
@@ -53,7 +52,8 @@ impl NatsInput {
     /// name, anything but letters, digits, `-` and `_` is escaped: `.` becomes `~2E`.
     pub fn new(endpoint: &Endpoint, consumer_name: &str) -> Result<NatsInput> {
         endpoint.allow_only("a NATS input", &["subject", "tls", "credentials"])?;
-        let pattern = endpoint.subject.as_deref().unwrap_or(DEFAULT_SUBJECT);
+        let pattern =
+            endpoint.subject.as_deref().unwrap_or(crate::transport::Subject::DEFAULT_INPUT);
         let placeholder = pattern.contains(['{', '}']).then_some("has a placeholder");
         if let Some(fault) = subjects::pattern_fault(pattern).or(placeholder) {
             return Err(Error::config(format_args!(

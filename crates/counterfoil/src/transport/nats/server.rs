@@ -34,9 +34,7 @@ enum Login {
 
 impl Servers {
     pub(super) fn new(endpoint: &Endpoint) -> Result<Servers> {
-        if endpoint.tls.cert.is_some() != endpoint.tls.key.is_some() {
-            return Err(Error::config("`tls.cert` and `tls.key` go together; set both"));
-        }
+        endpoint.tls.check_pair()?;
         let servers = endpoint.url.expose_secret().split(',').map(parse);
         let (addresses, logins): (Vec<_>, Vec<_>) = servers.collect::<Option<_>>().ok_or_else(|| {
             Error::config(

@@ -5,10 +5,11 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::{MAX_EVENTS, Parcel, encode};
+use crate::sync::lock;
 use crate::transport::{Capacity, Delivery, Endpoint, Format, Outcome};
 use crate::{Error, Message, Result};
 
@@ -61,13 +62,12 @@ impl Packer {
     pub(crate) fn too_large(&self, parcel: &Parcel<'_>) {
         if let Parcel::Pack { body, .. } = parcel {
             let bytes = self.max_bytes().min(body.len() / 2);
-            *self.learned.lock().unwrap_or_else(PoisonError::into_inner) =
-                Some((bytes, Instant::now()));
+            *lock(&self.learned) = Some((bytes, Instant::now()));
         }
     }
 
     fn max_bytes(&self) -> usize {
-        let learned = *self.learned.lock().unwrap_or_else(PoisonError::into_inner);
+        let learned = *lock(&self.learned);
         learned.filter(|(_, at)| at.elapsed() < SMALLER_FOR).map_or(MAX_BYTES, |(bytes, _)| bytes)
     }
 

@@ -43,7 +43,7 @@ impl RedisDestination {
     /// Checks the settings, without connecting. The stream is `counterfoil.{topic}` by default.
     pub fn new(endpoint: &Endpoint) -> Result<RedisDestination> {
         endpoint.allow_only("Redis", &["subject", "pack", "tls"])?;
-        let template = endpoint.subject.as_deref().unwrap_or("counterfoil.{topic}");
+        let template = endpoint.subject.as_deref().unwrap_or(Subject::DEFAULT);
         Ok(RedisDestination {
             server: Server::new(endpoint)?,
             stream: Subject::new(template)?,

@@ -8,7 +8,7 @@ use redis::{Cmd, FromRedisValue, Value, cmd};
 use super::server::{Server, within};
 use super::{DATA, FIELDS};
 use crate::doctor::Finding;
-use crate::transport::{Endpoint, Input, Received, Unreadable};
+use crate::transport::{Endpoint, Input, Received, Subject, Unreadable};
 use crate::{Error, ErrorKind, Result};
 
 const READ: &str = include_str!("read.lua");
@@ -61,7 +61,7 @@ impl RedisInput {
     /// `consumer_name` is the consumer group. A missing one is created, at the start of the stream.
     pub fn new(endpoint: &Endpoint, consumer_name: &str) -> Result<RedisInput> {
         endpoint.allow_only("a Redis input", &["subject", "tls"])?;
-        let stream = endpoint.subject.as_deref().unwrap_or("counterfoil.audit");
+        let stream = endpoint.subject.as_deref().unwrap_or(Subject::DEFAULT_INPUT);
         if stream.is_empty() || stream.contains(['{', '}', '*', '>']) {
             return Err(Error::config(format_args!(
                 "`subject` is {stream:?}; a Redis input reads one stream, so give its exact name"

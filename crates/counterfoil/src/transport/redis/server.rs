@@ -1,6 +1,6 @@
 //! The connections to one Redis server, made when they are needed and dropped at any doubt.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -18,6 +18,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use url::Url;
 
+use crate::sync::lock;
 use crate::transport::{Endpoint, Tls, tls};
 use crate::{Error, Result};
 
@@ -67,7 +68,7 @@ impl Server {
 
     /// Lends a connection, which is used again only after [`Lease::release`].
     pub(super) async fn lease(&self) -> RedisResult<Lease<'_>> {
-        let idle = self.idle().pop();
+        let idle = lock(&self.idle).pop();
         let connection = match idle {
             Some(connection) => connection,
             None => within(CONNECT_TIMEOUT, self.connect()).await?,
@@ -101,10 +102,6 @@ impl Server {
             Err(error) if error.code() != Some("NOPERM") => Err(error),
             _ => Ok(Connection { commands, _driver: Arc::new(driver) }),
         }
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// An error in Redis's own words, with the server's address.
@@ -155,7 +152,7 @@ impl Lease<'_> {
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        let mut idle = self.server.idle();
+        let mut idle = lock(&self.server.idle);
         if self.sound { idle.push(self.connection.clone()) } else { idle.clear() }
     }
 }
