@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::marker::PhantomData;
-use std::path::{Path, PathBuf, absolute};
+use std::path::{PathBuf, absolute};
 
 use anyhow::{Result, ensure};
 
@@ -83,11 +83,7 @@ impl<K: Kind> Broker<K> {
 
     /// A server that has its URL, and waits for [`start_again`](Self::start_again).
     pub fn stopped() -> Result<Self> {
-        Self::stopped_from(find_program(K::PROGRAM, K::PROGRAM)?)
-    }
-
-    /// Like [`stopped`](Self::stopped), with another build of the server.
-    pub fn stopped_from(program: impl AsRef<Path>) -> Result<Self> {
+        let program = find_program(K::PROGRAM, K::PROGRAM)?;
         let scratch = Scratch::new()?;
         fs::create_dir(scratch.path().join(STORE))?;
         let mut command = scratch.command(absolute(program)?);

@@ -87,7 +87,10 @@ impl Process {
     }
 
     /// Waits until `ready` says so. An error shows the end of the log.
-    pub async fn wait_until_ready(&mut self, mut ready: impl AsyncFnMut() -> bool) -> Result<()> {
+    pub(crate) async fn wait_until_ready(
+        &mut self,
+        mut ready: impl AsyncFnMut() -> bool,
+    ) -> Result<()> {
         let started = Instant::now();
         while timeout(DEADLINE, ready()).await != Ok(true) {
             self.keep_waiting(started).await?;

@@ -40,7 +40,7 @@ impl Scratch {
     }
 
     /// A directory for a server that refuses to run as root. Under root it belongs to `nobody`.
-    pub fn unprivileged() -> Result<Scratch> {
+    pub(crate) fn unprivileged() -> Result<Scratch> {
         let owner = rustix::process::geteuid().is_root().then_some(NOBODY);
         let scratch = Scratch { owner, ..Scratch::new()? };
         chown(scratch.path(), owner, owner).context("cannot give a directory to `nobody`")?;

@@ -160,7 +160,7 @@ impl Config {
             None => {
                 let database = self.connect_outbox().await?;
                 // An empty one would pass every check, and be taken for the real trail elsewhere.
-                if Trail::new(&database).status().await?.size == 0 {
+                if Trail::new(&database).size().await? == 0 {
                     return Err(wrong(
                         "this config has no trail; use the trail's config, or name its database with --database",
                     ));

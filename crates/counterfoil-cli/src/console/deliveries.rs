@@ -185,7 +185,7 @@ fn side(frame: &Frame, status: Option<&Status>, params: &Params, current: &str) 
             && params.get("topic").is_none_or(|topic| lane.topic == topic)
     };
     let lanes = status.iter().flat_map(|status| &status.destinations).filter(is_counted);
-    let total = |state| lanes.clone().map(|lane| count(lane, state)).sum::<u64>();
+    let total = |state| lanes.clone().map(|lane| lane.count(state)).sum::<u64>();
     let list = |state: &str| params.with("state", state).url(PATH);
 
     let mut side = Side::new();
@@ -224,20 +224,6 @@ fn side(frame: &Frame, status: Option<&Status>, params: &Params, current: &str) 
         }));
     }
     side
-}
-
-/// How many of a destination's events are in a state. Delivered ones are not counted.
-pub(super) fn count(lane: &DestinationStatus, state: State) -> u64 {
-    match state {
-        State::Pending => lane.pending,
-        State::Delivered => 0,
-        State::RetryableFailure => lane.retryable_failure,
-        State::Deferred => lane.deferred,
-        State::Failed => lane.failed,
-        State::DeadLettered => lane.dead_lettered,
-        State::Held => lane.held,
-        State::Discarded => lane.discarded,
-    }
 }
 
 pub(super) fn list_url(lane: &DestinationStatus, state: State) -> String {

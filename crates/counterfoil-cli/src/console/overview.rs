@@ -12,7 +12,7 @@ use counterfoil::outbox::{Condition, DestinationStatus, State};
 
 use super::actions::Button;
 use super::chart::{Chart, Measure};
-use super::deliveries::{UNDELIVERED, count, list_url};
+use super::deliveries::{UNDELIVERED, list_url};
 use super::frame::Frame;
 use super::trouble::{self, Trouble};
 use super::words::{Badge, Count, Seconds, Text};
@@ -126,10 +126,10 @@ pub(super) async fn page(
 
 fn lane(config: &Config, of: &DestinationStatus, is_moving: bool) -> Lane {
     let settings = of.name.as_ref().and_then(|name| config.destinations.get(name));
-    let counts = UNDELIVERED.into_iter().filter(|&state| count(of, state) > 0).map(|state| {
+    let counts = UNDELIVERED.into_iter().filter(|&state| of.count(state) > 0).map(|state| {
         let is_rough = of.estimated && (state == State::Pending || of.name.is_none());
         let shown =
-            format!("{}{}", if is_rough { "about " } else { "" }, count(of, state).grouped());
+            format!("{}{}", if is_rough { "about " } else { "" }, of.count(state).grouped());
         (state, shown, list_url(of, state))
     });
     let oldest = of.oldest_pending_seconds.filter(|seconds| *seconds >= 1.0);

@@ -4,7 +4,7 @@ use counterfoil::Paging;
 use counterfoil::outbox::{Condition, DestinationStatus, Filter, State};
 
 use super::Result;
-use super::deliveries::{count, list_url};
+use super::deliveries::list_url;
 use super::params::Params;
 use super::verifier::Verifying;
 use super::words::{Count, Text};
@@ -59,7 +59,7 @@ pub(super) async fn all(
         let trouble = of_destination(lane).filter(|trouble| !is_told(trouble));
         all.extend(trouble);
         for state in [State::Failed, State::DeadLettered, State::RetryableFailure] {
-            if count(lane, state) > 0 {
+            if lane.count(state) > 0 {
                 all.push(of_events(access, lane, state, all.len() < MAX_CAUSES).await?);
             }
         }
@@ -164,7 +164,7 @@ fn of_destination(lane: &DestinationStatus) -> Option<Trouble> {
     });
     let trouble = Trouble::new(tone, title, advice).because(causes);
     let waiting =
-        [State::Pending, State::Deferred].into_iter().find(|&state| count(lane, state) > 0);
+        [State::Pending, State::Deferred].into_iter().find(|&state| lane.count(state) > 0);
     Some(match waiting {
         Some(state) => trouble.link("See what waits", list_url(lane, state)),
         None => trouble,
@@ -178,7 +178,7 @@ async fn of_events(
     with_cause: bool,
 ) -> Result<Trouble> {
     let (name, events) =
-        (lane.name.as_deref().unwrap_or_default(), count(lane, state).counted("event"));
+        (lane.name.as_deref().unwrap_or_default(), lane.count(state).counted("event"));
     const DECIDE: &str = "Fix the cause and retry, or discard with a reason. \
                           Until then, later events of the same entity are held, and all others flow on.";
     let trouble = match state {
@@ -202,7 +202,7 @@ async fn of_events(
     let cause = first.map(|entry| {
         let entity = entry.entity.map(|entity| format!(" of {}", entity.short(80)));
         let event = entry.r#type.short(80) + &entity.unwrap_or_default();
-        let which = if count(lane, state) > 1 { "the first, " } else { "" };
+        let which = if lane.count(state) > 1 { "the first, " } else { "" };
         format!("for {which}{event}: {}", entry.last_error.unwrap_or(entry.why))
     });
     Ok(trouble.because(cause).link("See the events", list_url(lane, state)))

@@ -53,7 +53,8 @@ pub(crate) async fn check(
             now.missing -= young.map(|hole| hole.last - hole.first + 1).sum::<u64>();
         }
     }
-    let (status, duplicates) = (trail.status().await?, trail.count_stored_twice().await?);
+    let (conflicts, duplicates) =
+        (trail.count_conflicts().await?, trail.count_stored_twice().await?);
     let (arrived, missing) = arrivals
         .iter()
         .fold((0, 0), |(arrived, missing), of| (arrived + of.arrived, missing + of.missing));
@@ -65,11 +66,11 @@ pub(crate) async fn check(
         .sum();
     let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
     Ok(Completeness {
-        complete: missing + status.conflicts + duplicates == 0,
+        complete: missing + conflicts + duplicates == 0,
         completeness_rate: 1.0 - share(missing, arrived + missing),
-        duplicate_rate: share(duplicates, status.size),
+        duplicate_rate: share(duplicates, trail.size().await?),
         pending_rate: pending.map(|pending| share(pending, staged).min(1.0)),
-        conflicts: status.conflicts,
+        conflicts,
         missing,
         duplicates,
         pending,

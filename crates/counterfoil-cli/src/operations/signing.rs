@@ -33,7 +33,7 @@ pub(crate) async fn current(
     }
     let size = match index {
         Some(index) => index + 1,
-        None => trail.status().await?.size,
+        None => trail.size().await?,
     };
     let started = Instant::now();
     while started.elapsed() < SIGNER_WAIT {

@@ -43,6 +43,16 @@ impl State {
         State::Discarded,
     ];
 
+    /// The states that are not settled.
+    pub(crate) const OWED: [State; 6] = [
+        State::Pending,
+        State::RetryableFailure,
+        State::Deferred,
+        State::Held,
+        State::Failed,
+        State::DeadLettered,
+    ];
+
     /// The name that commands, JSON and tables use.
     pub fn as_str(self) -> &'static str {
         match self {

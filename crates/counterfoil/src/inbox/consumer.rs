@@ -16,20 +16,35 @@ use crate::{Database, Error, Result};
 /// A message is acknowledged after its handler has committed, or after it is stored in the
 /// [`Inbox`] to be retried. Any number of instances may run: one reads, and the others stand by.
 ///
-/// ```no_run
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let url = format!("sqlite://{}/app.db", folder.path().display());
+/// # let database = counterfoil::Database::connect(&url).await?;
+/// # database.migrate(&counterfoil::Setup::new()).await?;
+/// # let pool = sqlx::SqlitePool::connect(&url).await?;
+/// # sqlx::query("CREATE TABLE reservations (entity)").execute(&pool).await?;
+/// # use counterfoil::transport::{Input, Received};
+/// # struct Memory(Vec<Received>);
+/// # impl Input for Memory {
+/// #     async fn receive(&mut self) -> counterfoil::Result<Vec<Received>> { Ok(self.0.clone()) }
+/// #     async fn acknowledge(&mut self) -> counterfoil::Result<()> { Ok(self.0.clear()) }
+/// #     async fn rewind(&mut self) -> counterfoil::Result<()> { Ok(()) }
+/// #     async fn is_drained(&mut self) -> counterfoil::Result<bool> { Ok(self.0.is_empty()) }
+/// # }
+/// # let input = Memory(vec![Ok(Message::new("shop", counterfoil::Event::new("order.placed")))]);
+/// use counterfoil::Message;
 /// use counterfoil::inbox::Inbox;
-/// use counterfoil::{Database, Message};
-/// use sqlx::{PgPool, PgTransaction};
+/// use sqlx::SqliteTransaction;
 ///
-/// async fn reserve(tx: &mut PgTransaction<'_>, order: &Message) -> sqlx::Result<()> {
+/// async fn reserve(tx: &mut SqliteTransaction<'_>, order: &Message) -> sqlx::Result<()> {
 ///     sqlx::query("INSERT INTO reservations VALUES ($1)").bind(&order.entity).execute(&mut **tx).await?;
 ///     Ok(())
 /// }
 ///
-/// # async fn run(url: &str, input: impl counterfoil::transport::Input) -> Result<(), Box<dyn std::error::Error>> {
-/// let (database, pool) = (Database::connect(url).await?, PgPool::connect(url).await?);
 /// let mut consumer = Inbox::new(&database).consumer("warehouse", input, &pool, reserve);
-/// consumer.run(async { _ = tokio::signal::ctrl_c().await }).await?;
+/// consumer.run_until_idle(async { _ = tokio::signal::ctrl_c().await }).await?;
+/// # assert_eq!(sqlx::query("SELECT * FROM reservations").fetch_all(&pool).await?.len(), 1);
 /// # Ok(()) }
 /// ```
 pub struct Consumer<I> {

@@ -155,12 +155,10 @@ impl Command {
 
     /// The states that it can apply to, if knowing them saves a search of everything.
     fn states(self) -> Option<&'static [State]> {
-        use State::{DeadLettered, Deferred, Failed, Held, Pending, RetryableFailure};
+        use State::{DeadLettered, Deferred, Failed, RetryableFailure};
         match self {
             Command::Retry => Some(&[RetryableFailure, Deferred, Failed, DeadLettered]),
-            Command::Discard => {
-                Some(&[Pending, RetryableFailure, Deferred, Failed, DeadLettered, Held])
-            }
+            Command::Discard => Some(&State::OWED),
             Command::Replay(_) => None,
         }
     }

@@ -145,10 +145,7 @@ async fn undelivered(
         .collect();
     let mut count = 0;
     for lane in lanes {
-        let parked = State::ALL
-            .iter()
-            .filter(|state| !state.is_settled())
-            .filter_map(|&state| overview.tally(&lane, state));
+        let parked = State::OWED.iter().filter_map(|&state| overview.tally(&lane, state));
         count += parked.map(|tally| tally.count).sum::<i64>();
         count += backlog::ahead(session, overview, &unsealed, &lane).await?.count;
     }

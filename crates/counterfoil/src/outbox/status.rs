@@ -259,14 +259,23 @@ fn describe(
 }
 
 impl DestinationStatus {
+    /// How many of its events are in a state. Delivered ones are not counted.
+    pub fn count(&self, state: State) -> u64 {
+        match state {
+            State::Pending => self.pending,
+            State::Delivered => 0,
+            State::RetryableFailure => self.retryable_failure,
+            State::Deferred => self.deferred,
+            State::Failed => self.failed,
+            State::DeadLettered => self.dead_lettered,
+            State::Held => self.held,
+            State::Discarded => self.discarded,
+        }
+    }
+
     /// The events that it has neither delivered nor given up, for whatever reason.
     pub fn undelivered(&self) -> u64 {
-        self.pending
-            + self.retryable_failure
-            + self.deferred
-            + self.held
-            + self.failed
-            + self.dead_lettered
+        State::OWED.into_iter().map(|state| self.count(state)).sum()
     }
 
     fn add_unconfirmed(
@@ -296,16 +305,8 @@ impl DestinationStatus {
     }
 
     fn pruning_hold(&self) -> Option<String> {
-        let counts = [
-            (self.pending, State::Pending),
-            (self.retryable_failure, State::RetryableFailure),
-            (self.deferred, State::Deferred),
-            (self.held, State::Held),
-            (self.failed, State::Failed),
-            (self.dead_lettered, State::DeadLettered),
-        ];
+        let counts = State::OWED.into_iter().map(|state| (self.count(state), state));
         let owed: Vec<_> = counts
-            .iter()
             .filter(|(count, _)| *count > 0)
             .map(|(count, state)| format!("{count} {state}"))
             .collect();

@@ -54,6 +54,7 @@ pub struct Settings {
 /// Where a new destination starts.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Start {
     /// At the oldest event that the outbox still holds.
     #[default]

@@ -36,6 +36,11 @@ impl Trail {
             .collect())
     }
 
+    /// How many conflicts no operator has accepted.
+    pub async fn count_conflicts(&self) -> Result<u64> {
+        self.database.session().await?.count_conflicts().await.map(i64::unsigned_abs)
+    }
+
     /// Puts on record that a source's conflicts, or those of one id, have been looked into, and
     /// returns how many. They are kept, and no longer fail `status` and `verify`.
     pub async fn accept_conflicts(

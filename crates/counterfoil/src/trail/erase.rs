@@ -222,7 +222,7 @@ impl Trail {
             return Err(Error::invalid("say what to erase: an id, an actor, an entity or an age"));
         }
         let mut erased = Erased { dry_run: by.is_none(), ..Erased::default() };
-        let size = self.reader().await?.trail_size().await?.cast_unsigned();
+        let size = self.size().await?;
         for from in (0..size).step_by(WINDOW as usize) {
             self.erase_within(query, from..size.min(from + WINDOW), by, &mut erased).await?;
         }

@@ -41,7 +41,7 @@ pub struct Export {
 impl Trail {
     /// Starts an export of the records that match. With no filter, it can be verified offline.
     pub async fn export(&self, query: &Query) -> Result<Export> {
-        let end = self.database.session().await?.trail_size().await?.max(0).cast_unsigned();
+        let end = self.size().await?;
         let (pages, erasures) = Default::default();
         Ok(Export {
             trail: self.clone(),

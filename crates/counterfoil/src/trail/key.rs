@@ -98,12 +98,12 @@ impl SigningKey {
     }
 
     /// These keys, and before them a new one of the same name.
-    pub fn rotated(&self) -> Result<SigningKey> {
+    pub(super) fn rotated(&self) -> Result<SigningKey> {
         Ok(SigningKey([SigningKey::generate(Some(self.name()))?.0, self.0.clone()].concat()))
     }
 
     /// Only the newest key.
-    pub fn newest(&self) -> SigningKey {
+    pub(super) fn newest(&self) -> SigningKey {
         SigningKey(self.0[..1].to_vec())
     }
 

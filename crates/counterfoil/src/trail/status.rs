@@ -47,6 +47,11 @@ pub struct Status {
 }
 
 impl Trail {
+    /// How many records it has. Unlike [`status`](Trail::status), this is one look-up.
+    pub async fn size(&self) -> Result<u64> {
+        Ok(self.database.session().await?.trail_size().await?.max(0).cast_unsigned())
+    }
+
     /// The trail's size, how much of it is signed, and what it has kept apart.
     pub async fn status(&self) -> Result<Status> {
         let arrivals = self.arrivals(&[]).await?;

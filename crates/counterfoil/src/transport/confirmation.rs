@@ -27,7 +27,7 @@ impl Question {
     /// The most events in one question.
     pub const MAX_EVENTS: usize = 5000;
     /// The path to which it is posted as JSON, below a remote trail's URL.
-    pub const PATH: &str = "/api/v1/trail/confirm";
+    pub(super) const PATH: &str = "/api/v1/trail/confirm";
 
     pub(crate) fn about<'a>(source: &str, messages: impl Iterator<Item = &'a Message>) -> Question {
         Question {

@@ -121,6 +121,7 @@ pub(super) fn key_of(hash: Sha256) -> String {
 ///
 /// Reasons are shown to operators. Leave secrets and the event's values out of them.
 #[derive(Clone, Debug, Eq, PartialEq)]
+#[non_exhaustive]
 pub enum Outcome {
     /// The destination has acknowledged the event.
     Delivered,

@@ -26,10 +26,22 @@ const MAX_ROTATIONS: usize = 3;
 /// or `options.mode`.
 ///
 /// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let url = format!("sqlite://{}/app.db", folder.path().display());
+/// # let database = counterfoil::Database::connect(&url).await?;
+/// # database.migrate(&counterfoil::Setup::new()).await?;
+/// # let path = folder.path().join("audit.jsonl");
+/// use counterfoil::Event;
+/// use counterfoil::relay::{Relay, Settings};
 /// use counterfoil::transport::{Endpoint, FileDestination};
 ///
-/// let destination = FileDestination::new(&Endpoint::new("file:/var/log/audit.jsonl"))?;
-/// # Ok::<(), counterfoil::Error>(())
+/// let archive = FileDestination::new(&Endpoint::new(format!("file:{}", path.display())))?;
+/// let relay = Relay::new(&database).destination("archive", Settings::new(["audit"]), archive)?;
+/// relay.outbox().import([Ok(Event::new("task.approved"))]).await?;
+/// relay.run_until_idle().await?;
+/// assert!(std::fs::read_to_string(path)?.contains("task.approved"));
+/// # Ok(()) }
 /// ```
 #[derive(Debug)]
 pub struct FileDestination {

@@ -10,6 +10,47 @@ use crate::doctor::Finding;
 /// hand out again whatever was never acknowledged. After an error the reader
 /// waits briefly and calls again: the input reconnects by itself. Every call
 /// must end within a bounded time, and any call may be cancelled.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let url = format!("sqlite://{}/app.db", folder.path().display());
+/// # let database = counterfoil::Database::connect(&url).await?;
+/// # database.migrate(&counterfoil::Setup::new()).await?;
+/// use counterfoil::trail::Trail;
+/// use counterfoil::transport::{Input, Received};
+/// use counterfoil::{Event, Message};
+///
+/// /// Hands out its events until they are acknowledged.
+/// struct Memory(Vec<Received>);
+///
+/// impl Input for Memory {
+///     async fn receive(&mut self) -> counterfoil::Result<Vec<Received>> {
+///         Ok(self.0.clone())
+///     }
+///
+///     async fn acknowledge(&mut self) -> counterfoil::Result<()> {
+///         self.0.clear();
+///         Ok(())
+///     }
+///
+///     async fn rewind(&mut self) -> counterfoil::Result<()> {
+///         Ok(())
+///     }
+///
+///     async fn is_drained(&mut self) -> counterfoil::Result<bool> {
+///         Ok(self.0.is_empty())
+///     }
+/// }
+///
+/// let event = Message::new("tasks", Event::new("task.approved"));
+/// let twice = Memory(vec![Ok(event.clone()), Ok(event)]);
+///
+/// let trail = Trail::new(&database);
+/// trail.consumer("services", twice).run_until_idle(std::future::pending()).await?;
+/// assert_eq!(trail.size().await?, 1);
+/// # Ok(()) }
+/// ```
 pub trait Input: Send + 'static {
     /// The next batch, in the broker's order and bounded in bytes and events. It holds all of a pack or none.
     ///

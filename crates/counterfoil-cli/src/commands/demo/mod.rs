@@ -63,8 +63,7 @@ pub(super) async fn run(args: Args, json: bool) -> Result<()> {
         correlation_id: Some(workload::workflow(SHOWN)[0].correlation_id.clone()),
         ..Query::default()
     };
-    let (page, stored) =
-        (trail.search(&query, &Paging::default()).await?, trail.status().await?.size);
+    let (page, stored) = (trail.search(&query, &Paging::default()).await?, trail.size().await?);
     audit.close().await;
     if json {
         return output::json(

@@ -131,8 +131,7 @@ impl Rig {
     /// How long it took until the trail was full and nothing pending, if that came about.
     pub(super) async fn settle(&self) -> Result<Option<Duration>> {
         let owed = (self.committed().len() + self.services.len()) as u64;
-        wait(async || Ok(self.trail.status().await?.size >= owed && self.pending().await? == 0))
-            .await
+        wait(async || Ok(self.trail.size().await? >= owed && self.pending().await? == 0)).await
     }
 
     async fn destinations(&self) -> Result<Vec<DestinationStatus>> {

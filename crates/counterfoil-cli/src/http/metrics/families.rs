@@ -88,18 +88,10 @@ fn sends(sheet: &mut Sheet, destination: &str, counts: Counts) {
 
 fn backlog(sheet: &mut Sheet, status: &DestinationStatus, topic: &str) {
     let labels = &[("destination", status.name.as_deref().unwrap_or(NONE)), ("topic", topic)];
-    for (state, count) in [
-        (State::Pending, status.pending),
-        (State::RetryableFailure, status.retryable_failure),
-        (State::Deferred, status.deferred),
-        (State::Held, status.held),
-        (State::Failed, status.failed),
-        (State::DeadLettered, status.dead_lettered),
-        (State::Discarded, status.discarded),
-    ] {
+    for state in State::ALL.into_iter().filter(|&state| state != State::Delivered) {
         sheet
             .gauge("outbox_events", "Undelivered events in each state.")
-            .add(&[labels[0], labels[1], ("state", state.as_str())], count);
+            .add(&[labels[0], labels[1], ("state", state.as_str())], status.count(state));
     }
     sheet
         .gauge(

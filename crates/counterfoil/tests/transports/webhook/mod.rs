@@ -138,7 +138,7 @@ async fn every_status_has_the_state_that_the_manual_gives_it() {
             Outcome::Defer { .. } => "`deferred`",
             Outcome::Reject { .. } => "`failed`",
             Outcome::Unavailable { .. } => "`pending`",
-            Outcome::Suspect | Outcome::Skipped => panic!("it was sent alone"),
+            _ => panic!("it was sent alone"),
         };
         assert_eq!(state, expected[status], "status {status}");
     }
