@@ -19,6 +19,11 @@ pub(crate) fn json(value: &impl Serialize) -> Result<()> {
     line(serde_json::to_string(value)?)
 }
 
+/// What `--print` writes for the user's own migration tool.
+pub(crate) fn sql(sql: &str, as_json: bool) -> Result<()> {
+    if as_json { json(&serde_json::json!({ "sql": sql })) } else { line(sql.trim_end()) }
+}
+
 pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use counterfoil::inbox::{Entry, Filter, Inbox, TRAIL};
 use serde_json::json;
 
-use super::outbox::Who;
+use super::who::Who;
 use super::{PageArgs, print_page};
 use crate::config::{Config, wrong};
 use crate::operations::filters::MessageFilter;

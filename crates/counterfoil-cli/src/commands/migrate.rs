@@ -32,7 +32,7 @@ pub(super) async fn run(args: Args, config: &Config, json: bool) -> Result<()> {
     if args.print {
         let url = config.database.as_ref().or(config.trail_database.as_ref());
         let sql = setup.sql(url.map_or("", |url| url.trim()))?;
-        return if json { output::json(&json!({ "sql": sql })) } else { output::line(sql) };
+        return output::sql(&sql, json);
     }
     let databases = config.connect().await?;
     let mut migrated = false;

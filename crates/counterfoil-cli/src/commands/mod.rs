@@ -13,6 +13,7 @@ mod status;
 mod trail;
 mod verify;
 mod watch;
+mod who;
 
 use std::process::ExitCode;
 
@@ -113,10 +114,4 @@ fn print_page<T: serde::Serialize>(
     page.next
         .iter()
         .try_for_each(|next| output::line(format_args!("\nThere is more: add --after {next}")))
-}
-
-/// Who is put on record: the name that was given, or else the login name.
-fn operator(by: Option<&String>) -> String {
-    let login = || std::env::var("SUDO_USER").ok().or_else(|| whoami::username().ok());
-    by.cloned().or_else(login).unwrap_or_else(|| "unknown".to_owned())
 }

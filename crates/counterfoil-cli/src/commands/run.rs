@@ -11,9 +11,9 @@ use futures_util::FutureExt;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::trail::signing::Upkeep;
 use crate::config::Config;
 use crate::http::Server;
+use crate::operations::upkeep::Upkeep;
 use crate::wiring;
 
 #[derive(clap::Args)]

@@ -108,7 +108,7 @@ pub(super) async fn watch(args: Args, config: &Config, json: bool) -> Result<()>
     let database = config.connect_outbox().await?;
     let (capture, print) = (Capture::new(&database), args.target.print);
     if print {
-        return print_sql(&capture.watch_sql(&args.into()).await?, json);
+        return output::sql(&capture.watch_sql(&args.into()).await?, json);
     }
     let watched = capture.watch(&args.into()).await?;
     database.close().await;
@@ -119,7 +119,7 @@ pub(super) async fn unwatch(target: Target, config: &Config, json: bool) -> Resu
     let database = config.connect_outbox().await?;
     let capture = Capture::new(&database);
     if target.print {
-        return print_sql(&capture.unwatch_sql(&target.table).await?, json);
+        return output::sql(&capture.unwatch_sql(&target.table).await?, json);
     }
     capture.unwatch(&target.table).await?;
     database.close().await;
@@ -127,10 +127,6 @@ pub(super) async fn unwatch(target: Target, config: &Config, json: bool) -> Resu
         return output::json(&json!({ "unwatched": target.table }));
     }
     output::line(format_args!("No longer watching {}.", printable(&target.table)))
-}
-
-fn print_sql(sql: &str, json: bool) -> Result<()> {
-    if json { output::json(&json!({ "sql": sql })) } else { output::line(sql.trim_end()) }
 }
 
 fn describe(watched: &Watched) -> Result<()> {

@@ -74,40 +74,44 @@ pub(crate) async fn explain_discards(
     since: Option<Timestamp>,
 ) -> Result<()> {
     let (source, feeders) = feeders(config, Some(database)).await?;
-    let feeds = |name: &Option<String>| feeders.iter().any(|feeder| feeder.name == *name);
-    let mut paging = Paging::default();
+    let default_topic = config.default_topic.as_deref().unwrap_or("audit");
+    let is_untold = |Action { action, destination, .. }: &Action| {
+        let mut lanes = feeders.iter().filter(|feeder| feeder.name == *destination).peekable();
+        action == "discard"
+            && lanes.peek().is_some()
+            && lanes.all(|lane| lane.topic != default_topic)
+    };
+    let (mut discards, mut paging) = (Vec::new(), Paging::default());
     while !feeders.is_empty() {
-        let page = Outbox::new(database).actions(&paging).await?;
-        for Action { at, operator, action, destination, details, .. } in &page.items {
-            if *at <= since {
-                return Ok(());
-            }
-            let default_topic = config.default_topic.as_deref().unwrap_or("audit");
-            let is_told = feeders
-                .iter()
-                .any(|feeder| feeder.name == *destination && feeder.topic == default_topic);
-            if action != "discard" || !feeds(destination) || is_told {
-                continue;
-            }
-            let ranges: Vec<[u64; 2]> = serde_json::from_value(details["positions"].clone())?;
-            let topic = details["topic"].as_str().unwrap_or_default();
-            let lost: Vec<_> = ranges
-                .iter()
-                .map(|&[first, last]| Sent {
-                    source: source.clone(),
-                    topic: topic.into(),
-                    positions: first..=last,
-                })
-                .collect();
-            let reason = format!("discarded: {}", details["reason"].as_str().unwrap_or_default());
-            Trail::new(&config.connect_trail().await?)
-                .explain(&lost, &lost, operator, &reason)
-                .await?;
-        }
-        paging.after = page.next;
+        let mut page = Outbox::new(database).actions(&paging).await?;
+        let newer = page.items.iter().take_while(|action| action.at > since).count();
+        paging.after = page.next.filter(|_| newer == page.items.len());
+        discards.extend(page.items.drain(..newer).filter(is_untold));
         if paging.after.is_none() {
             break;
         }
+    }
+    if discards.is_empty() {
+        return Ok(());
+    }
+    let trail = config.connect_trail().await?;
+    let told = explain(&Trail::new(&trail), &source, &discards).await;
+    trail.close().await;
+    told
+}
+
+async fn explain(trail: &Trail, source: &str, discards: &[Action]) -> Result<()> {
+    for Action { operator, details, .. } in discards {
+        let ranges: Vec<[u64; 2]> = serde_json::from_value(details["positions"].clone())?;
+        let topic = details["topic"].as_str().unwrap_or_default();
+        let lost = ranges.iter().map(|&[first, last]| Sent {
+            source: source.into(),
+            topic: topic.into(),
+            positions: first..=last,
+        });
+        let lost: Vec<_> = lost.collect();
+        let reason = format!("discarded: {}", details["reason"].as_str().unwrap_or_default());
+        trail.explain(&lost, &lost, operator, &reason).await?;
     }
     Ok(())
 }

@@ -8,4 +8,5 @@ pub(crate) mod proofs;
 pub(crate) mod records;
 pub(crate) mod signing;
 pub(crate) mod status;
+pub(crate) mod upkeep;
 pub(crate) mod verify;

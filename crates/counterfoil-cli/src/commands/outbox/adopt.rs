@@ -34,7 +34,7 @@ pub(super) async fn run(outbox: &Outbox, args: Args, json: bool) -> Result<()> {
         .fold(Adoption::new(&args.table), |adoption, (role, name)| adoption.column(role, name));
     if args.print {
         let sql = outbox.adopt_sql(&adoption).await?;
-        return if json { output::json(&json!({ "sql": sql })) } else { output::line(sql) };
+        return output::sql(&sql, json);
     }
     if args.undo {
         outbox.end_adoption(&adoption).await?

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use counterfoil::Database;
-use counterfoil::outbox::{Filter, Request};
+use counterfoil::outbox::Filter;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
+use super::who::Who;
 use super::{PageArgs, print_page};
 use crate::config::{Config, wrong};
 use crate::operations::changes::Verb;
@@ -86,43 +87,6 @@ pub(crate) struct Control {
     destination: String,
     #[command(flatten)]
     who: Who,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Who {
-    /// Why, for the record
-    #[arg(long)]
-    reason: Option<String>,
-    /// Who does this, for the record [default: your login name]
-    #[arg(long, value_name = "NAME", env = "COUNTERFOIL_OPERATOR")]
-    by: Option<String>,
-    /// Only tell what would change
-    #[arg(long)]
-    dry_run: bool,
-}
-
-impl Who {
-    pub(super) fn request<'a>(&self) -> Request<'a> {
-        let request = Request::by(&super::operator(self.by.as_ref()));
-        request.reason(self.reason.as_deref().unwrap_or_default()).dry_run(self.dry_run)
-    }
-
-    /// Says what was done: `verb` is the command, and `done` its past tense.
-    pub(super) fn report(
-        &self,
-        verb: &str,
-        done: &str,
-        what: &str,
-        mut fields: serde_json::Value,
-        json: bool,
-    ) -> Result<()> {
-        (fields["action"], fields["dry_run"]) = (verb.into(), self.dry_run.into());
-        match (json, self.dry_run) {
-            (true, _) => output::json(&fields),
-            (false, true) => output::line(format_args!("Would {verb} {what}.")),
-            (false, false) => output::line(format_args!("{done} {what}.")),
-        }
-    }
 }
 
 pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result<()> {

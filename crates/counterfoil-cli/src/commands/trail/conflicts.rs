@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use counterfoil::trail::Trail;
 use serde_json::json;
 
-use crate::commands::operator;
+use crate::commands::who::By;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -17,9 +17,8 @@ pub(crate) struct Accept {
     /// What was found; it is kept in the trail
     #[arg(long)]
     reason: String,
-    /// Who says so, for the record [default: your login name]
-    #[arg(long, value_name = "NAME", env = "COUNTERFOIL_OPERATOR")]
-    by: Option<String>,
+    #[command(flatten)]
+    by: By,
 }
 
 pub(super) async fn list(trail: &Trail, json: bool) -> Result<()> {
@@ -41,8 +40,7 @@ pub(super) async fn accept(
     trail: &Trail,
     json: bool,
 ) -> Result<()> {
-    let count =
-        trail.accept_conflicts(&source, id.as_deref(), &operator(by.as_ref()), &reason).await?;
+    let count = trail.accept_conflicts(&source, id.as_deref(), &by.name(), &reason).await?;
     ensure!(count > 0, "no open conflict matches; see `counterfoil trail conflicts`");
     if json {
         return output::json(&json!({ "action": "accept", "count": count }));

@@ -7,7 +7,7 @@ use counterfoil::trail::{Erased, Query, Trail};
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 
-use crate::commands::operator;
+use crate::commands::who::By;
 use crate::config::Config;
 use crate::operations::filters::RecordFilter;
 use crate::operations::records;
@@ -27,9 +27,8 @@ pub(crate) struct Args {
     /// Why. It is recorded for ever, so leave personal data out
     #[arg(long, required_unless_present = "dry_run")]
     reason: Option<String>,
-    /// Who does this, for the record [default: your login name]
-    #[arg(long, value_name = "NAME", env = "COUNTERFOIL_OPERATOR")]
-    by: Option<String>,
+    #[command(flatten)]
+    by: By,
     /// Only tell what would be erased
     #[arg(long)]
     dry_run: bool,
@@ -54,7 +53,7 @@ pub(super) async fn run(args: Args, config: &Config, trail: &Trail, json: bool) 
     let spinner = ProgressBar::new_spinner().with_message("Erasing");
     spinner.enable_steady_tick(Duration::from_millis(100));
     let erased = match args.reason.filter(|_| !args.dry_run) {
-        Some(reason) => trail.erase(&query, &operator(args.by.as_ref()), &reason).await,
+        Some(reason) => trail.erase(&query, &args.by.name(), &reason).await,
         None => trail.erase_dry_run(&query).await,
     };
     spinner.finish_and_clear();

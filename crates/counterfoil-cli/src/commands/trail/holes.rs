@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use counterfoil::trail::{Arrivals, Sent, Trail};
 use serde_json::json;
 
+use crate::commands::who::By;
 use crate::config::Config;
 use crate::operations::holes::{self, feeders, sent, span};
 use crate::output::{self, cell};
@@ -24,9 +25,8 @@ pub(crate) struct Explain {
     /// Why they will never arrive; it is kept in the trail
     #[arg(long)]
     reason: String,
-    /// Who says so, for the record [default: your login name]
-    #[arg(long, value_name = "NAME", env = "COUNTERFOIL_OPERATOR")]
-    by: Option<String>,
+    #[command(flatten)]
+    by: By,
 }
 
 fn positions(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
@@ -72,7 +72,7 @@ pub(super) async fn explain(
     trail: &Trail,
     json: bool,
 ) -> Result<()> {
-    let operator = crate::commands::operator(by.as_ref());
+    let operator = by.name();
     let (own_source, feeders) = feeders(config, None).await?;
     let (lost, sent) = ([Sent { source, topic, positions }], sent(config, &own_source, &feeders));
     let count = trail.explain(&lost, &sent, &operator, &reason).await?;

@@ -1,5 +1,6 @@
 //! `counterfoil trail`: its subcommands.
 
+mod checkpoint;
 mod conflicts;
 mod erase;
 mod export;
@@ -7,7 +8,6 @@ mod holes;
 mod key;
 mod prove;
 mod search;
-pub(super) mod signing;
 
 use anyhow::Result;
 use counterfoil::trail::Trail;
@@ -23,7 +23,7 @@ pub(crate) enum Command {
     /// Write records as JSON Lines, in trail order
     Export(export::Args),
     /// Print a signed checkpoint of the whole trail, to keep outside the database
-    Checkpoint(signing::Args),
+    Checkpoint(checkpoint::Args),
     /// Prove that an event is in the trail, or that the trail has only grown
     Prove(prove::Args),
     /// Remove the content of records; they stay in the trail, and every proof still holds
@@ -53,7 +53,7 @@ pub(super) async fn run(command: Command, config: &Config, json: bool) -> Result
     let result = match command {
         Command::Search(args) => search::run(args, config, trail, json).await,
         Command::Export(args) => export::run(args, config, trail).await,
-        Command::Checkpoint(args) => signing::run(args, config, trail, json).await,
+        Command::Checkpoint(args) => checkpoint::run(args, config, trail, json).await,
         Command::Prove(args) => prove::run(args, config, trail, json).await,
         Command::Erase(args) => erase::run(args, config, trail, json).await,
         Command::Key(args) => key::run(args, config, trail, json).await,

@@ -1,4 +1,4 @@
-//! `counterfoil trail checkpoint`, and the signing and the retention that `run` sees to.
+//! The signing and the retention that `run` sees to.
 
 use std::time::Duration;
 
@@ -8,42 +8,11 @@ use counterfoil::trail::{Signer, Trail};
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
-use crate::commands::operator;
 use crate::config::{Config, Databases};
-use crate::operations::signing::current;
-use crate::{output, wiring};
+use crate::wiring;
 
 /// How long a stop waits for the last checkpoint.
 const STOP_GRACE: Duration = Duration::from_secs(2);
-
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    /// Sign nothing, and print the latest checkpoint in the database, which may not cover the newest records
-    #[arg(long, conflicts_with = "start_over")]
-    stored: bool,
-    /// Go on with a new key after the old one was lost, or the database lost signed records
-    #[arg(long, requires = "reason")]
-    start_over: bool,
-    /// Why, for the record
-    #[arg(long, requires = "start_over")]
-    reason: Option<String>,
-    /// Who does this, for the record [default: your login name]
-    #[arg(long, value_name = "NAME", env = "COUNTERFOIL_OPERATOR")]
-    by: Option<String>,
-}
-
-pub(super) async fn run(args: Args, config: &Config, trail: &Trail, json: bool) -> Result<()> {
-    let checkpoint = match &args.reason {
-        Some(reason) => {
-            config.keeping.signer(trail).start_over(&operator(args.by.as_ref()), reason).await?
-        }
-        None if args.stored => {
-            trail.checkpoint().await?.context("the trail has never been signed")?
-        }
-        None => current(config, trail, None).await?,
-    };
-    if json { output::json(&checkpoint) } else { output::line(checkpoint.to_string().trim_end()) }
-}
 
 /// What `run` does for a trail beside feeding it.
 #[derive(Clone)]
