@@ -114,10 +114,13 @@ impl Session {
     pub(crate) async fn erase_conflict(&mut self, row: &ConflictRow) -> Result<()> {
         self.execute(sql!("DELETE").then(conflict("=", &row.source, &row.id, &row.fingerprint)))
             .await?;
+        // An identity's erased conflicts share one row, which is open if any of them was.
+        let open = sql!("SELECT count(*)").then(conflict("=", &row.source, &row.id, ERASED));
+        let none_open = self.number(open.then(sql!(" AND NOT accepted"))).await? == Some(0);
         self.keep_erased_conflict(&row.source, &row.id).await?;
         let keep_word = sql!(
             "UPDATE counterfoil.conflicts SET accepted = ? WHERE source = ? AND id = ? AND fingerprint = ?",
-            row.accepted,
+            row.accepted && none_open,
             &row.source,
             &row.id,
             ERASED

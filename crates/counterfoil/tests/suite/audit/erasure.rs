@@ -16,6 +16,7 @@ on_both_stores!(
     retention_erases_by_the_time_of_storing,
     a_refused_event_does_not_bring_erased_content_back,
     no_event_can_pose_as_an_erasure,
+    an_erasure_accepts_no_conflict,
 );
 
 /// How many rows anywhere in the trail's tables hold `text`.
@@ -249,4 +250,17 @@ async fn no_event_can_pose_as_an_erasure(site: Site) {
     let appended = trail.append([forged("counterfoil.trail"), forged("tasks")]).await.unwrap();
     assert_eq!((appended.stored, appended.unreadable), (1, 1));
     assert_intact(&trail, &Trust::default()).await;
+}
+
+async fn an_erasure_accepts_no_conflict(site: Site) {
+    let trail = fill(&site, 0..1).await;
+    let by = |actor: &str| [changed(0, |message| message.actor = Some(actor.into()))];
+    trail.append(by("ann")).await.unwrap();
+    assert_eq!(trail.accept_conflicts("tasks", None, "dpo", "seen").await.unwrap(), 1);
+    trail.append(by("ben")).await.unwrap();
+    for actor in ["ben", "ann"] {
+        trail.erase(&by_actor(actor), "dpo", "asked").await.unwrap();
+    }
+    assert_eq!(traces(&site, "ann").await + traces(&site, "ben").await, 0);
+    assert_eq!(trail.count_conflicts().await.unwrap(), 1);
 }
