@@ -51,16 +51,30 @@ pub(crate) async fn read(config: &Config, databases: &Databases) -> Result<Statu
     // Each takes many round trips. All three finish, because a cancelled one costs its connection.
     let parts = tokio::join!(Box::pin(outbox), Box::pin(watches_and_consumers), Box::pin(trail));
     let (outbox, (watches, consumers), trail) = (parts.0?, parts.1?, parts.2?);
+    let (source, retention_seconds, destinations) = match outbox {
+        Some(outbox) => (Some(outbox.source), Some(outbox.retention_seconds), outbox.destinations),
+        None => Default::default(),
+    };
     Ok(Status {
-        healthy: outbox.as_ref().is_none_or(|outbox| outbox.healthy)
-            && watches.iter().all(|watched| watched.problems.is_empty())
-            && consumers.iter().all(|consumer| consumer.problems.is_empty())
-            && trail.as_ref().is_none_or(|trail| trail.problems.is_empty()),
-        source: outbox.as_ref().map(|outbox| outbox.source.clone()),
-        retention_seconds: outbox.as_ref().map(|outbox| outbox.retention_seconds),
-        destinations: outbox.map(|outbox| outbox.destinations).unwrap_or_default(),
+        healthy: is_healthy(&destinations, &watches, &consumers, trail.as_ref()),
+        source,
+        retention_seconds,
+        destinations,
         consumers,
         watches,
         trail,
     })
+}
+
+/// Whether no part has a problem.
+pub(crate) fn is_healthy(
+    destinations: &[DestinationStatus],
+    watches: &[Watched],
+    consumers: &[inbox::Status],
+    trail: Option<&trail::Status>,
+) -> bool {
+    destinations.iter().all(|destination| destination.problems.is_empty())
+        && watches.iter().all(|watched| watched.problems.is_empty())
+        && consumers.iter().all(|consumer| consumer.problems.is_empty())
+        && trail.is_none_or(|trail| trail.problems.is_empty())
 }

@@ -10,7 +10,7 @@ use counterfoil::trail::{self, Trail};
 use futures_util::future::OptionFuture;
 
 use crate::config::{Config, Databases};
-use crate::operations::signing;
+use crate::operations::{signing, status};
 use crate::wiring;
 
 /// Well within the ten seconds that Prometheus gives a scrape by default.
@@ -58,11 +58,9 @@ impl Reading {
 
     /// Whether `status` would exit with 0.
     pub(super) fn is_healthy(&self) -> bool {
-        let mut problems = (self.destinations.iter().map(|destination| &destination.problems))
-            .chain(self.watches.iter().flatten().map(|watched| &watched.problems))
-            .chain(self.consumers.iter().map(|consumer| &consumer.problems))
-            .chain(self.trail.iter().map(|trail| &trail.problems));
-        self.databases.iter().all(|&(_, was_read)| was_read) && problems.all(Vec::is_empty)
+        let watches = self.watches.as_deref().unwrap_or_default();
+        self.databases.iter().all(|&(_, was_read)| was_read)
+            && status::is_healthy(&self.destinations, watches, &self.consumers, self.trail.as_ref())
     }
 }
 
