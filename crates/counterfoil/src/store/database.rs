@@ -153,7 +153,7 @@ impl Pool {
     }
 
     pub(super) async fn reuse(&self) -> Option<Connection> {
-        let (mut connection, rested) = self.idle.lock().ok()?.pop()?;
+        let (mut connection, rested) = lock(&self.idle).pop()?;
         if let Connection::Postgres(postgres) = &mut connection
             && rested.elapsed() > TRUSTED_REST
             && within(TRUSTED_REST, postgres.ping()).await.is_err()
@@ -166,13 +166,11 @@ impl Pool {
 
     pub(super) fn put_back(&self, connection: Connection) {
         lock(&self.outage_log).worked = Some(Instant::now());
-        if let Ok(mut idle) = self.idle.lock() {
-            idle.push((connection, Instant::now()));
-        }
+        lock(&self.idle).push((connection, Instant::now()));
     }
 
     pub(super) fn take_idle(&self) -> Vec<(Connection, Instant)> {
-        self.idle.lock().map(|mut idle| std::mem::take(&mut *idle)).unwrap_or_default()
+        std::mem::take(&mut lock(&self.idle))
     }
 }
 

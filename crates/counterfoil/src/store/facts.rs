@@ -3,6 +3,7 @@
 use super::sql::{Value, sql};
 use super::{Dialect, Session, postgres, sqlite};
 use crate::Result;
+use crate::event::State;
 
 /// A server's settings that bear on durability, and who is asking.
 #[derive(sqlx::FromRow)]
@@ -97,10 +98,9 @@ impl Session {
 
     /// The size of the largest of a destination's parked events that it still owes.
     pub(crate) async fn largest_parked(&mut self, destination: &str) -> Result<Option<i64>> {
-        let owed = ["failed", "dead_lettered", "retryable_failure", "deferred", "pending", "held"];
         self.number(sql!(
             "SELECT max(size) FROM (SELECT size FROM counterfoil.parked WHERE state IN ? AND destination = ? LIMIT 100000) p",
-            Value::list(owed),
+            Value::list(State::OWED.map(State::as_str)),
             destination,
         ))
         .await
