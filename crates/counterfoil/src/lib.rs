@@ -31,7 +31,11 @@
 //! Each broker is a cargo feature: `nats`, `redis`, `kafka`, `amqp`, `webhook` and `file`. None is on by default.
 #![cfg_attr(
     not(all(feature = "kafka", feature = "nats", feature = "redis", feature = "webhook")),
-    allow(dead_code, reason = "each transport uses its own part of what they share")
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "each transport uses its own part of what they share"
+    )
 )]
 
 pub mod capture;

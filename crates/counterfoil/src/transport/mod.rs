@@ -2,15 +2,6 @@
 //! the relay, and an [`Input`] hands them to the trail or an inbox. A
 //! [`Confirmation`] tells the relay what a broker has lost on the way.
 
-#![cfg_attr(
-    not(all(feature = "kafka", feature = "nats", feature = "webhook")),
-    allow(
-        dead_code,
-        unused_imports,
-        reason = "each transport uses its own part of what they share"
-    )
-)]
-
 #[cfg(feature = "amqp")]
 mod amqp;
 mod confirmation;
