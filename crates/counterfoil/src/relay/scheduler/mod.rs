@@ -233,7 +233,8 @@ impl<T> Scheduler<T> {
         if !self.busy.insert(ticket.seq) {
             return;
         }
-        if ticket.chain == 0 {
+        // A chain that is left from when `hold` was on would queue the row behind later events.
+        if ticket.chain == 0 || !self.settings.hold {
             ticket.chain = -ticket.seq;
         }
         let slip = self.enter(lane, ticket, true, failed_before);

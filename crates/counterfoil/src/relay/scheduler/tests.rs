@@ -187,6 +187,21 @@ fn a_postponed_event_does_not_take_every_probe() {
 }
 
 #[test]
+fn a_row_from_when_hold_was_on_does_not_wait_for_a_later_event() {
+    let mut bench = Bench::new(Settings { hold: false, ..defaults() }, 0);
+    let lane = 1;
+    bench.scheduler.add_lane(1);
+    let later = Ticket { chain: 1, ..ticket(2) };
+    bench.scheduler.admit(lane, vec![Some((later, ()))], &HashMap::new());
+    bench.answer(&Outcome::unavailable("too big"));
+    bench.scheduler.admit_parked(lane, ticket(1), true, ());
+    bench.answer(&Outcome::unavailable("too big"));
+    bench.answer(&Outcome::Delivered);
+    let rows: Vec<_> = bench.save().iter().map(|row| (row.ticket.seq, row.state)).collect();
+    assert_eq!(rows, [(1, State::Delivered)]);
+}
+
+#[test]
 fn unsaved_rows_stop_the_reading() {
     let mut bench = Bench::new(defaults(), Limits::default().unsaved as i64);
     while bench.scheduler.wake_at().is_some() {

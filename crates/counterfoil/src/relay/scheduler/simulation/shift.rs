@@ -148,7 +148,11 @@ impl Shift {
             Reply::Read(chunk) => self.unadmitted = Some(chunk),
             Reply::Looked(chunk, ends) => self.admit(chunk, &ends),
             Reply::Due(parcels, next) => {
-                for parcel @ Parcel { lane, ticket, failed_before } in parcels {
+                for mut parcel @ Parcel { lane, ticket, failed_before } in parcels {
+                    // Without `hold`, no row is promised a place in its entity's order.
+                    if !self.scheduler.settings.hold {
+                        parcel.ticket.chain = 0;
+                    }
                     self.scheduler.admit_parked(lane, ticket, failed_before, parcel);
                 }
                 (self.loading, self.due_at) = (false, next.map(|next| now + next));
