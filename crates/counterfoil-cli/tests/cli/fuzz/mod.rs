@@ -23,9 +23,11 @@ const TOKENS: &str = "\n|\n\n|\r\n| |\0|\"|\\|\\u|\\ud800|\\u0000|%|%00|%ff|+|-|
 struct Target {
     name: &'static str,
     samples: Vec<String>,
-    /// Tells whether the input was accepted, and panics if it should not have been.
-    check: Box<dyn Fn(&[u8]) -> bool>,
+    check: Check,
 }
+
+/// Tells whether the input was accepted, and panics if it should not have been.
+type Check = Box<dyn Fn(&[u8]) -> bool>;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
