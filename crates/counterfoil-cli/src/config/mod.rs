@@ -26,7 +26,6 @@ pub(crate) struct Config {
     /// The outbox's database. A process that is only a trail has none.
     pub(crate) database: Option<String>,
     pub(crate) setup: Setup,
-    pub(crate) default_topic: Option<String>,
     pub(crate) retention: Option<Duration>,
     pub(crate) destinations: BTreeMap<String, Destination>,
     /// The trail's database, if this config has a trail.
@@ -99,7 +98,6 @@ impl Config {
             trail_database: trail.database.or(database.clone()).filter(|_| has_trail),
             database,
             setup: file.default_topic.iter().fold(setup, Setup::default_topic),
-            default_topic: file.default_topic,
             retention: file.retention.map(|span| span.0),
             destinations: file.destinations,
             inputs: trail.inputs,

@@ -74,7 +74,7 @@ pub(crate) async fn explain_discards(
     since: Option<Timestamp>,
 ) -> Result<()> {
     let (source, feeders) = feeders(config, Some(database)).await?;
-    let default_topic = config.default_topic.as_deref().unwrap_or("audit");
+    let default_topic = Outbox::new(database).default_topic().await?;
     let is_untold = |Action { action, destination, .. }: &Action| {
         let mut lanes = feeders.iter().filter(|feeder| feeder.name == *destination).peekable();
         action == "discard"

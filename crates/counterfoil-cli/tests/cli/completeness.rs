@@ -141,9 +141,10 @@ async fn only_an_ingest_token_may_ask_and_only_about_its_sources() {
 
 #[tokio::test]
 async fn a_discard_is_explained_to_a_trail_that_does_not_take_the_default_topic() {
-    let site =
-        Site::with("[destinations.out]\nurl = 'trail:'\ntopics = ['orders']").migrated().await;
-    site.stage((1..=3).map(|n| json!({ "id": format!("e{n}"), "type": "t", "topic": "orders" })))
+    // Only the database knows that its default topic is another.
+    let site = Site::with("default_topic = 'misc'").migrated().await;
+    site.write("counterfoil.toml", "[destinations.out]\nurl = 'trail:'\ntopics = ['audit']");
+    site.stage((1..=3).map(|n| json!({ "id": format!("e{n}"), "type": "t", "topic": "audit" })))
         .await;
     site.ok("outbox discard e2 --reason duplicate").await;
     site.ok("run --until-idle").await;

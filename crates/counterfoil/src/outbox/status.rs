@@ -125,6 +125,11 @@ impl fmt::Display for Condition {
 }
 
 impl Outbox {
+    /// The topic of the events that name none, Counterfoil's own among them.
+    pub async fn default_topic(&self) -> Result<String> {
+        Ok(self.database.session().await?.settings().await?.default_topic)
+    }
+
     /// The health of every destination. It only reads, and takes about as long with millions of events as with none.
     ///
     /// A destination is healthy unless it is unavailable or halted, has a failed or

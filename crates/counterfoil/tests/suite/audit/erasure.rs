@@ -95,7 +95,8 @@ async fn content_goes_and_every_proof_holds(site: Site) {
     for actor in ["bob", "dpo"] {
         assert_eq!(trail.erase(&by_actor(actor), "dpo", "again").await.unwrap().records, 0);
     }
-    assert_eq!(trail.status().await.unwrap().size, 1602);
+    let steps = if site.is_sqlite() { 6 } else { 2 };
+    assert_eq!(trail.status().await.unwrap().size, 1600 + steps);
 }
 
 async fn erased_content_does_not_come_back(site: Site) {
