@@ -5,7 +5,7 @@ mod examining;
 #[path = "../transports/findings.rs"]
 mod findings;
 mod server;
-#[path = "../transports/suite.rs"]
+#[path = "../transports/suite/mod.rs"]
 mod suite;
 
 use std::time::Duration;

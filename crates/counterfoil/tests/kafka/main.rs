@@ -14,5 +14,5 @@ mod packs;
 mod relayed;
 mod security;
 mod settings;
-#[path = "../transports/suite.rs"]
+#[path = "../transports/suite/mod.rs"]
 mod suite;

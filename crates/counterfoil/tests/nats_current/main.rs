@@ -3,6 +3,6 @@
 
 mod cluster;
 mod sdk;
-#[allow(unused_macros, unused_imports, reason = "only the suite's helpers are used here")]
-#[path = "../transports/suite.rs"]
+#[allow(unused_macros, reason = "only the suite's helpers are used here")]
+#[path = "../transports/suite/mod.rs"]
 mod suite;
