@@ -40,11 +40,12 @@ async fn outage(destination: &AmqpDestination, r#type: &str) -> (String, Option<
     }
 }
 
-/// One letter for each outcome: delivered, retry, failed, or something else.
+/// One letter for each outcome: delivered, retry, waiting, failed, or something else.
 fn letters(outcomes: &[Outcome]) -> String {
     let letter = |outcome: &Outcome| match outcome {
         Outcome::Delivered => 'd',
         Outcome::Retry { .. } => 'r',
+        Outcome::Defer { .. } => 'w',
         Outcome::Reject { .. } => 'f',
         _ => '?',
     };
@@ -95,7 +96,7 @@ async fn an_oversize_or_illegal_event_fails_alone() {
 }
 
 #[tokio::test]
-async fn a_full_queue_refuses_only_its_own_events() {
+async fn a_full_queue_holds_up_only_its_own_events_and_spends_no_attempt() {
     let url = with_queue("roomy").await;
     let mut arguments = FieldTable::default();
     arguments.insert("x-max-length".into(), AMQPValue::LongInt(1));
@@ -103,9 +104,21 @@ async fn a_full_queue_refuses_only_its_own_events() {
     declare(&url, "tight", arguments).await;
     let destination = by_type(Endpoint::new(&url));
     let outcomes = send(&destination, ["tight", "tight", "roomy"].map(Event::new)).await;
-    assert_eq!(letters(&outcomes), "drd");
+    assert_eq!(letters(&outcomes), "dwd");
+    assert!(outage(&destination, "tight").await.0.contains("queue is full"));
     take(&url, "tight").await;
     assert!(delivers(&destination, Event::new("tight")).await);
+}
+
+#[tokio::test]
+async fn a_missing_queue_spends_no_attempt_unless_the_type_chose_it() {
+    let url = with_queue("topic.present").await;
+    let destination = AmqpDestination::new(&Endpoint::new(&url).subject("topic.{topic}")).unwrap();
+    assert!(outage(&destination, "t").await.0.contains("routed it to no queue"));
+    let events = [Event::new("t"), Event::new("t").topic("present")];
+    assert_eq!(letters(&send(&destination, events).await), "wd");
+    with_queue("topic.audit").await;
+    assert!(delivers(&destination, Event::new("t")).await);
 }
 
 #[tokio::test]

@@ -133,7 +133,7 @@ fn outcomes(batch: &[Publication], confirms: Vec<Confirmation>) -> Vec<Outcome> 
         } else if acknowledged {
             Outcome::Delivered
         } else {
-            Outcome::retry("RabbitMQ refused it, as it does when a queue is full or has failed")
+            Outcome::defer("RabbitMQ refused it, as it does when a queue is full or has failed")
         }
     };
     batch.iter().zip(acknowledged).map(outcome).collect()

@@ -25,6 +25,8 @@ use crate::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_DELAY: Duration = Duration::from_millis(50);
+/// How long an event waits for its queue while other events flow.
+const QUEUE_DELAY: Duration = Duration::from_secs(5);
 const HEARTBEAT_SECONDS: u16 = 5;
 /// No broker's size limit is expected to be lower than this.
 const SMALL_BODY_BYTES: usize = 4096;
@@ -47,6 +49,7 @@ pub struct AmqpDestination {
     tls: Arc<ClientConfig>,
     exchange: ShortString,
     subject: Subject,
+    key_per_type: bool,
     /// A `send` takes a link out, so one that is dropped on a silent connection closes it.
     idle: Mutex<Vec<Link>>,
 }
@@ -84,7 +87,8 @@ impl AmqpDestination {
         if uri.vhost.is_empty() {
             uri.vhost = "/".into();
         }
-        let subject = Subject::new(endpoint.subject.as_deref().unwrap_or(Subject::DEFAULT))?;
+        let template = endpoint.subject.as_deref().unwrap_or(Subject::DEFAULT);
+        let subject = Subject::new(template)?;
         short("`subject`", &subject.with("", "")).map_err(Error::config)?;
         let exchange = endpoint.options.get("exchange").map_or("", |name| name.expose_secret());
         Ok(AmqpDestination {
@@ -92,6 +96,7 @@ impl AmqpDestination {
             exchange: short("`options.exchange`", exchange).map_err(Error::config)?,
             uri,
             subject,
+            key_per_type: template.contains("{type}"),
             idle: Mutex::default(),
         })
     }
@@ -126,6 +131,20 @@ impl AmqpDestination {
         }
         outcomes
     }
+
+    /// A queue that is full or has failed is no fault of an event, so it costs no attempt.
+    /// Nor does a routing key that leads nowhere, unless the event's type made it.
+    fn excuse(&self, outcome: Outcome, others_flow: bool) -> Outcome {
+        let reason = match outcome {
+            Outcome::Defer { reason, .. } => reason,
+            Outcome::Retry { reason, .. } if !self.key_per_type => reason,
+            outcome => return outcome,
+        };
+        match others_flow {
+            true => Outcome::Defer { reason, delay: Some(QUEUE_DELAY) },
+            false => Outcome::unavailable(reason),
+        }
+    }
 }
 
 impl Destination for AmqpDestination {
@@ -149,7 +168,8 @@ impl Destination for AmqpDestination {
         answers.extend(indexes.into_iter().zip(self.publish(&mut link, &publications).await));
         lock(&self.idle).push(link);
         answers.sort_by_key(|(index, _)| *index);
-        answers.into_iter().map(|(_, outcome)| outcome).collect()
+        let others_flow = answers.iter().any(|(_, outcome)| *outcome == Outcome::Delivered);
+        answers.into_iter().map(|(_, outcome)| self.excuse(outcome, others_flow)).collect()
     }
 
     /// Each batch in flight has a connection of its own.
