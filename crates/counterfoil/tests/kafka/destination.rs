@@ -90,7 +90,16 @@ async fn a_compacted_topic_rejects_only_the_event_without_an_entity() {
     let kafka = &shared().await.kafka;
     create_topic(kafka, "compacted", 1, &[("cleanup.policy", "compact")]).await;
     let events = [event(0), Event::new("keyless").data("{}"), event(2)];
-    assert_eq!(rejected(&settle(&ends(kafka, "compacted").0, events).await, "entity"), [1]);
+    // The wait puts them into one record batch, which Kafka refuses as a whole. That is no outage.
+    let endpoint = Endpoint::new(kafka.url()).subject("compacted").option("linger.ms", "200");
+    let destination = KafkaDestination::new(&endpoint).unwrap();
+    eventually("one answer that is no outage", async || {
+        let outcomes = send(&destination, events.clone()).await;
+        let is_outage =
+            outcomes.iter().any(|outcome| matches!(outcome, Outcome::Unavailable { .. }));
+        !is_outage && rejected(&outcomes, "entity") == [1]
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -246,7 +246,8 @@ fn judge(error: &KafkaError, topic: &str, health: &Health) -> Answer {
         _ if too_large => {
             format!("the event is too big for Kafka topic {topic}; raise its max.message.bytes")
         }
-        Some(Code::InvalidRecord) => {
+        // The second is for a sound record in the batch of an invalid one. Sent alone, it passes.
+        Some(Code::InvalidRecord | Code::InvalidDifferentRecord) => {
             format!("Kafka topic {topic} refuses the record; a compacted topic needs an entity")
         }
         Some(Code::InvalidTopic) => format!("Kafka lets no client write to topic {topic}"),
