@@ -1,5 +1,6 @@
 //! A throwaway certificate authority, with a server's and a client's certificate.
 
+use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -49,6 +50,17 @@ impl Certificates {
         let (client_cert, client_key) = issue("client", &[], ExtendedKeyUsagePurpose::ClientAuth)?;
         let ca = scratch.write("ca.crt", authority.pem())?;
         Ok(Certificates { ca, server_cert, server_key, client_cert, client_key, _scratch: scratch })
+    }
+
+    /// Saves the client's files again as an editor on Windows does, with a byte order mark and
+    /// CRLF. The authority comes second in a bundle that was joined from two such files.
+    pub fn save_as_on_windows(&self) -> Result<()> {
+        let saved = |path| -> Result<String> {
+            Ok(format!("\u{feff}{}", fs::read_to_string(path)?.replace('\n', "\r\n")))
+        };
+        fs::write(&self.ca, saved(&self.server_cert)? + &saved(&self.ca)?)?;
+        fs::write(&self.client_cert, saved(&self.client_cert)?)?;
+        Ok(fs::write(&self.client_key, saved(&self.client_key)?)?)
     }
 }
 

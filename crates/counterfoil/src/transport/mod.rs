@@ -21,7 +21,7 @@ pub(crate) mod pack;
 #[cfg(feature = "redis")]
 mod redis;
 mod subject;
-#[cfg(any(feature = "amqp", feature = "redis", feature = "webhook"))]
+#[cfg(any(feature = "amqp", feature = "nats", feature = "redis", feature = "webhook"))]
 mod tls;
 #[cfg(feature = "webhook")]
 mod webhook;

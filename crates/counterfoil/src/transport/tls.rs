@@ -2,14 +2,22 @@
 
 use std::fmt::Display;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 
 use super::Tls;
+use crate::text::BYTE_ORDER_MARK;
 use crate::{Error, Result};
+
+/// Read once, since an outage is probed with a new connection many times a second.
+static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+});
 
 /// Checks the settings, without reading their files.
 ///
@@ -33,7 +41,7 @@ pub(super) fn client_config(tls: &Tls, encrypted: bool) -> Result<ClientConfig> 
             roots.add(certificate).map_err(|error| unusable("ca", ca, error))?;
         }
     } else if encrypted {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        roots.clone_from(&SYSTEM_ROOTS);
         if roots.is_empty() {
             return Err(Error::config(
                 "this system has no root certificates; install them, or set `tls.ca`",
@@ -68,10 +76,13 @@ fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
         .map_err(|_| unusable("key", path, "it holds no unencrypted private key in PEM form"))
 }
 
+/// The parser skips a first line that has a byte order mark, and a bundle that was joined from
+/// files has one at each. The text between the sections may be in any encoding.
 fn read(setting: &str, path: &Path) -> Result<Vec<u8>> {
-    std::fs::File::open(path)
+    let bytes = std::fs::File::open(path)
         .and_then(crate::text::read_bytes)
-        .map_err(|error| unusable(setting, path, error))
+        .map_err(|error| unusable(setting, path, error))?;
+    Ok(String::from_utf8_lossy(&bytes).replace(BYTE_ORDER_MARK, "").into_bytes())
 }
 
 fn unusable(setting: &str, path: &Path, cause: impl Display) -> Error {

@@ -1,7 +1,7 @@
 //! TLS, SASL and access rules: who gets in, and what the others are told.
 
 use counterfoil::transport::{Endpoint, Input, KafkaDestination, KafkaInput, Tls};
-use counterfoil_testkit::{Certificates, eventually};
+use counterfoil_testkit::{Certificates, Scratch, eventually};
 
 use crate::broker::*;
 use crate::suite::SECRET;
@@ -41,6 +41,20 @@ async fn tls_checks_both_sides() {
     let cert = Some(certificates.client_cert.clone());
     let tls = Tls { cert, key: Some(certificates.client_key.clone()), ..trusting(certificates) };
     assert_admitted(endpoint("", *tls_port, tls.clone()), "tls").await;
+
+    // OpenSSL reads these files, and skips a byte order mark by itself.
+    let scratch = Scratch::new().unwrap();
+    let saved = |name: &str, path| {
+        let text = std::fs::read_to_string(path).unwrap().replace('\n', "\r\n");
+        Some(scratch.write(name, format!("\u{feff}{text}")).unwrap())
+    };
+    let Certificates { ca, client_cert, client_key, .. } = certificates;
+    let windows = Tls {
+        ca: saved("ca", ca),
+        cert: saved("cert", client_cert),
+        key: saved("key", client_key),
+    };
+    assert_admitted(endpoint("", *tls_port, windows), "tls-windows").await;
 
     assert_refused(endpoint("", *tls_port, trusting(certificates)), "certificate").await;
     let stranger = Certificates::new().unwrap();

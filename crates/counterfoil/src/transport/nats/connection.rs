@@ -174,7 +174,9 @@ impl Connection {
             listener.hear(event);
             std::future::ready(())
         });
-        let connecting = servers.configure(options).connect(&servers.addresses[..]);
+        let options =
+            servers.configure(options).map_err(|error| Failure::Refused(error.to_string()))?;
+        let connecting = options.connect(&servers.addresses[..]);
         // The client's own timeout leaves out the name look-up.
         let limit = PATIENCE * servers.addresses.len() as u32;
         let connected = tokio::time::timeout(limit, connecting).await;
@@ -193,6 +195,8 @@ impl Connection {
     }
 
     /// The most bytes of headers and body that one message may have.
+    ///
+    /// An account's or a user's lower limit is known only after the first answer.
     pub(super) fn max_payload(&self) -> usize {
         self.client.max_payload()
     }

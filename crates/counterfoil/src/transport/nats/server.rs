@@ -9,7 +9,8 @@ use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use crate::transport::{Endpoint, Tls};
+use crate::text::BYTE_ORDER_MARK;
+use crate::transport::{Endpoint, Tls, tls};
 use crate::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -51,19 +52,23 @@ impl Servers {
         Ok(Servers { addresses, login, tls: endpoint.tls.clone() })
     }
 
-    /// Adds the certificates and the deadlines.
-    pub(super) fn configure(&self, mut options: ConnectOptions) -> ConnectOptions {
-        if let Some(ca) = &self.tls.ca {
-            options = options.add_root_certificates(ca.clone());
-        }
-        if let (Some(cert), Some(key)) = (&self.tls.cert, &self.tls.key) {
-            options = options.add_client_certificate(cert.clone(), key.clone());
-        }
-        options
+    /// Adds the certificates and the deadlines. The files are read each time, so that they can be renewed.
+    pub(super) fn configure(&self, options: ConnectOptions) -> Result<ConnectOptions> {
+        let insists =
+            self.tls != Tls::default() || self.addresses.iter().any(ServerAddr::tls_required);
+        // The client's own configuration panics in a program that has two TLS providers.
+        let options = match tls::client_config(&self.tls, true) {
+            config if insists => options.tls_client_config(config?),
+            // A server can ask for TLS at a nats:// URL too.
+            Ok(config) => options.tls_client_config(config).tls_optional(),
+            // A system without root certificates can still speak plain text.
+            Err(_) => options,
+        };
+        Ok(options
             .name("counterfoil")
             .connection_timeout(CONNECT_TIMEOUT)
             .ping_interval(PING_INTERVAL)
-            .ignore_discovered_servers()
+            .ignore_discovered_servers())
     }
 
     /// Answers a server's challenge. A file is read each time, so that it can be rotated.
@@ -111,6 +116,7 @@ fn parse(url: &str) -> Option<(ServerAddr, Option<Login>)> {
 /// Signs with a `.creds` file, which holds a JWT and a seed, or with a bare nkey seed.
 fn sign(path: &Path, nonce: &[u8]) -> Result<Auth, String> {
     let text = crate::text::read(path).map_err(|error| error.to_string())?;
+    let text = text.replace(BYTE_ORDER_MARK, "");
     let line = |start| text.lines().map(str::trim).find(|line| line.starts_with(start));
     let key = line("SU").and_then(|seed| KeyPair::from_seed(seed).ok());
     let key = key.ok_or("it holds no user's nkey seed; use a .creds or .nk file")?;

@@ -92,16 +92,21 @@ async fn a_creds_file_signs_in_to_an_operators_account() {
         system_key = system.public_key(),
     );
     let (nats, scratch) = (Nats::start_with(&config).await.unwrap(), Scratch::new().unwrap());
+    let token =
+        jwt(&account, &user, json!({ "type": "user", "subs": -1, "data": -1, "payload": -1 }));
     let creds = |key: &KeyPair| {
         let text = format!(
-            "-----BEGIN NATS USER JWT-----\n{}\n------END NATS USER JWT------\n\n\
+            "-----BEGIN NATS USER JWT-----\n{token}\n------END NATS USER JWT------\n\n\
              -----BEGIN USER NKEY SEED-----\n{}\n------END USER NKEY SEED------\n",
-            jwt(&account, &user, json!({ "type": "user", "subs": -1, "data": -1, "payload": -1 })),
             key.seed().unwrap(),
         );
         with_credentials(&nats, &scratch.write("user.creds", text).unwrap())
     };
     assert_admitted(&creds(&user)).await;
+    // Joined from two files that were saved on Windows.
+    let joined = format!("\u{feff}{token}\r\n\u{feff}{}\r\n", user.seed().unwrap());
+    assert_admitted(&with_credentials(&nats, &scratch.write("joined.creds", joined).unwrap()))
+        .await;
     assert_refused(&creds(&KeyPair::new_user()), "authorization violation").await;
 }
 
@@ -125,6 +130,10 @@ async fn tls_checks_both_sides() {
     // Asking for TLS in either way rules out plain text.
     assert_refused(&endpoint(&plain, &ours, &ours), "does not offer it").await;
     assert_refused(&Endpoint::new(plain.url().replace("nats:", "tls:")), "does not offer it").await;
+    // A server that asks for TLS gets it, and is held against the system's roots.
+    assert_refused(&Endpoint::new(nats.url()), "invalid peer certificate").await;
+    ours.save_as_on_windows().unwrap();
+    assert_admitted(&endpoint(&nats, &ours, &ours)).await;
 }
 
 #[tokio::test]
