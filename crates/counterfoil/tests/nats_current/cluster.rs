@@ -26,7 +26,7 @@ async fn cluster() -> (Vec<Nats>, Endpoint) {
     (servers, endpoint)
 }
 
-async fn ask(nats: &Nats, operation: &str, body: &'static str) -> Option<Value> {
+pub(crate) async fn ask(nats: &Nats, operation: &str, body: &'static str) -> Option<Value> {
     let options =
         async_nats::ConnectOptions::new().request_timeout(Some(std::time::Duration::from_secs(2)));
     let client = options.connect(nats.url()).await.ok()?;

@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::connection::{Connection, Failure, Heard, Inbox, Request, api_answer, denial};
+use super::settings::{self, Limits};
 use super::{BINDING, stream};
 use crate::transport::{Received, Unreadable};
 
@@ -22,8 +23,6 @@ const BATCH_SIZE: usize = 2000;
 const BATCH_BYTES: usize = 4 << 20;
 const LONGEST_PULL: Duration = Duration::from_secs(1);
 const TURN: Duration = Duration::from_millis(20);
-/// After this, what a reader holds goes to another even without a rewind.
-const ACK_WAIT: Duration = Duration::from_secs(30);
 
 const CONSUMER_NOT_FOUND: u32 = 10014;
 const NO_MESSAGE_FOUND: u32 = 10037;
@@ -51,7 +50,9 @@ pub(super) struct Consumer {
     held: Pulled,
     /// How many messages would fill a batch, if they are like the last.
     max_messages: usize,
-    max_bytes: usize,
+    limits: Limits,
+    /// The next message has more bytes than a pull may ask for, so it is pulled alone.
+    is_next_large: bool,
     replay: Option<Replay>,
     /// The number of the last delivery that a rewind covered, or that came here after it.
     delivered: u64,
@@ -94,33 +95,26 @@ impl Consumer {
         name: &str,
     ) -> Result<Consumer, Failure> {
         let stream = only_stream(&connection, pattern).await?;
+        stream::check_keeps_subjects(&connection, &stream, pattern).await?;
         let path = format!("{stream}.{name}");
         let info: Info = match connection.call(format!("CONSUMER.INFO.{path}"), &Value::Null).await
         {
             Err(failure) if failure.code() == Some(CONSUMER_NOT_FOUND) => {
-                let config = json!({
-                    "durable_name": name,
-                    "filter_subject": pattern,
-                    "deliver_policy": "all",
-                    "ack_policy": "explicit",
-                    "ack_wait": ACK_WAIT.as_nanos() as u64,
-                    "max_deliver": -1,
-                    // Readers bound what they hold, and a dead one must not stall the rest.
-                    "max_ack_pending": -1,
-                });
-                let request = json!({ "stream_name": stream, "config": config });
+                let request =
+                    json!({ "stream_name": stream, "config": settings::ours(name, pattern) });
                 connection.call(format!("CONSUMER.DURABLE.CREATE.{path}"), &request).await?
             }
             info => info?,
         };
-        if let Some(setting) = unfit(&info.config, pattern) {
+        if let Some(setting) = settings::unfit(&info.config, pattern) {
             return Err(Failure::Refused(format!(
                 "the consumer {name} of the stream {stream} needs {setting}; change or delete it, \
                  or give this input another name"
             )));
         }
         let (inbox, pattern) = (connection.inbox().await?, pattern.to_owned());
-        let (pulling, max_bytes, replay, delivered) = (None, BATCH_BYTES, None, 0);
+        let (pulling, replay, delivered) = (None, None, 0);
+        let limits = Limits { messages: BATCH_SIZE, bytes: BATCH_BYTES, wait: LONGEST_PULL };
         Ok(Consumer {
             connection,
             pattern,
@@ -130,7 +124,8 @@ impl Consumer {
             pulling,
             held: Pulled::new(),
             max_messages: BATCH_SIZE,
-            max_bytes,
+            limits: limits.within(&info.config),
+            is_next_large: false,
             replay,
             delivered,
         })
@@ -175,12 +170,16 @@ impl Consumer {
     }
 
     async fn pull(&mut self) -> Result<Pulled, Failure> {
+        let (max_messages, max_bytes) = match self.is_next_large {
+            true => (1, None),
+            false => (self.max_messages.min(self.limits.messages), Some(self.limits.bytes)),
+        };
         // With both `no_wait` and `expires`, a pull waits for its first message and for no other.
         let limits = json!({
-            "batch": self.max_messages,
-            "max_bytes": self.max_bytes,
+            "batch": max_messages,
+            "max_bytes": max_bytes.unwrap_or(0),
             "no_wait": true,
-            "expires": LONGEST_PULL.as_nanos() as u64,
+            "expires": self.limits.wait.as_nanos() as u64,
         });
         let request = Request::api(format_args!("CONSUMER.MSG.NEXT.{}", self.path), &limits);
         let subject = request.subject.clone();
@@ -188,15 +187,16 @@ impl Consumer {
             self.connection.ask(&mut self.inbox, request).await?;
         }
         let (pull, mut pause) = (self.pulling.get_or_insert_default(), Duration::ZERO);
-        while pull.batch.len() < self.max_messages && pull.bytes < self.max_bytes {
-            let mut message =
-                match self.connection.hear(&mut self.inbox, self.max_bytes - BATCH_BYTES).await? {
-                    Heard::Message(message) => message,
-                    Heard::Denial(text) => match denial(&text, &subject) {
-                        Some(failure) => return Err(failure),
-                        None => continue,
-                    },
-                };
+        let (large_bytes, mut is_next_large) =
+            (if self.is_next_large { self.connection.max_payload() } else { 0 }, false);
+        while pull.batch.len() < max_messages && max_bytes.is_none_or(|most| pull.bytes < most) {
+            let mut message = match self.connection.hear(&mut self.inbox, large_bytes).await? {
+                Heard::Message(message) => message,
+                Heard::Denial(text) => match denial(&text, &subject) {
+                    Some(failure) => return Err(failure),
+                    None => continue,
+                },
+            };
             if let Some(ack) = message.reply.take() {
                 pull.bytes += message.length;
                 pull.batch.push_back((message, ack));
@@ -206,17 +206,16 @@ impl Consumer {
                     // Other readers wait for all that there is, so asking again at once is no use.
                     Some(408) if text == "Requests Pending" => pause = TURN,
                     Some(404 | 408) => {}
-                    // The next message is larger than a whole batch.
-                    Some(409) if text.contains("Exceeds MaxBytes") && pull.batch.is_empty() => {
-                        self.max_bytes *= 2;
+                    Some(409) if text.contains("Exceeds MaxBytes") => {
+                        is_next_large = pull.batch.is_empty();
                     }
-                    Some(409) if text.contains("Exceeds MaxBytes") => {}
                     Some(503) => return Err(Failure::NoResponders),
                     _ => return Err(Failure::Refused(format!("JetStream ended a pull: {text}"))),
                 }
                 break;
             }
         }
+        self.is_next_large = is_next_large;
         let batch = self.pulling.take().unwrap_or_default().batch;
         if batch.is_empty() {
             tokio::time::sleep(pause).await;
@@ -319,18 +318,6 @@ async fn only_stream(connection: &Connection, pattern: &str) -> Result<String, F
             streams.join(", ")
         ))),
     }
-}
-
-/// The setting that an existing consumer lacks, if it would skip or lose messages.
-fn unfit(config: &Value, pattern: &str) -> Option<String> {
-    let needs = [
-        (config["filter_subject"] == pattern, &*format!("the filter subject {pattern}")),
-        (config["deliver_subject"].is_null(), "to be a pull consumer"),
-        (config["ack_policy"] == "explicit", "explicit acknowledgements"),
-        (config["max_deliver"].as_i64().is_none_or(|most| most < 0), "unlimited deliveries"),
-        (config["headers_only"] != true, "to deliver bodies"),
-    ];
-    needs.into_iter().find(|(met, _)| !met).map(|(_, setting)| setting.to_owned())
 }
 
 /// It is in the subject that acknowledges the delivery, which has a short and a long form.

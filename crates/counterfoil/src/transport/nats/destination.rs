@@ -86,14 +86,7 @@ impl NatsDestination {
 
     async fn connect(&self) -> Result<Arc<Connection>, Failure> {
         let connection = Connection::open(&self.servers).await?;
-        // Looking first matters when a plain subscriber hides that the stream is missing.
-        // A user who may only publish cannot look, and need not.
-        if let Some(pattern) = &self.pattern
-            && let Err(failure @ Failure::Unreachable(_)) =
-                stream::ensure(&connection, pattern).await
-        {
-            return Err(failure);
-        }
+        stream::prepare(&connection, self.pattern.as_deref()).await?;
         Ok(Arc::new(connection))
     }
 

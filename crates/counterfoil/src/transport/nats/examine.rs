@@ -29,6 +29,7 @@ struct Config {
     storage: String,
     retention: String,
     discard: String,
+    persist_mode: String,
     num_replicas: i64,
     max_age: i64,
     max_bytes: i64,
@@ -69,10 +70,8 @@ async fn examine(servers: &Servers, patterns: BTreeSet<String>, traffic: &Traffi
         Ok(connection) => connection,
         Err(failure) => return vec![unreachable(failure)],
     };
-    let mut findings = vec![
-        Finding::ok("connection", format_args!("NATS at {}", servers.describe())),
-        traffic.size("the server's max_payload", connection.max_payload() as u64),
-    ];
+    let mut findings =
+        vec![Finding::ok("connection", format_args!("NATS at {}", servers.describe()))];
     match streams(&connection, patterns, traffic, &mut findings).await {
         Ok(()) => {}
         // A user who may only publish cannot look, and need not.
@@ -88,6 +87,8 @@ async fn examine(servers: &Servers, patterns: BTreeSet<String>, traffic: &Traffi
             ));
         }
     }
+    // Only now, after an answer, is it the account's own.
+    findings.insert(1, traffic.size("the server's max_payload", connection.max_payload() as u64));
     findings
 }
 
@@ -130,6 +131,12 @@ fn problems(Info { config, state }: &Info, traffic: &Traffic) -> Vec<Finding> {
             traffic.loss(
                 stream("is in memory, so a restart empties it"),
                 "make it again with storage \"file\"",
+            )
+        }),
+        (config.persist_mode == "async").then(|| {
+            traffic.loss(
+                stream("acknowledges before it writes, so a crash loses its last messages"),
+                "make it again without persist_mode \"async\"",
             )
         }),
         (config.retention == "interest" && state.consumer_count == 0).then(|| {

@@ -6,6 +6,7 @@ mod destination;
 mod examine;
 mod input;
 mod server;
+mod settings;
 mod stream;
 mod subjects;
 

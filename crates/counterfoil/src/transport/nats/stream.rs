@@ -19,6 +19,62 @@ const NAME_IN_USE: u32 = 10058;
 const STREAM_NOT_FOUND: u32 = 10059;
 const NOT_CLUSTERED: u32 = 10074;
 
+#[derive(Deserialize)]
+struct Info {
+    config: Value,
+    state: Value,
+}
+
+/// Readies a new connection for publishing to `pattern`, if one pattern can say where.
+///
+/// Looking first matters when a plain subscriber hides that the stream is missing.
+/// A user who may only publish cannot look, and need not.
+pub(super) async fn prepare(connection: &Connection, pattern: Option<&str>) -> Result<(), Failure> {
+    let looking = async {
+        // Any answer shows that the account's own `max_payload` has arrived.
+        let Some(pattern) = pattern else {
+            return connection.call::<IgnoredAny>("INFO", &Value::Null).await.map(|_| None);
+        };
+        let [name] = &ensure(connection, pattern).await?[..] else { return Ok(None) };
+        let Info { config, state } = info(connection, name).await?;
+        let drops = config["retention"] == "interest" && state["consumer_count"] == 0;
+        Ok(drops.then(|| name.clone()))
+    };
+    match looking.await {
+        Ok(Some(name)) => Err(Failure::Refused(format!(
+            "the stream {name} keeps messages only for its consumers and has none, so it would \
+             acknowledge events and drop them; start a consumer"
+        ))),
+        Err(failure @ Failure::Unreachable(_)) => Err(failure),
+        _ => Ok(()),
+    }
+}
+
+/// Fails if a stream stores messages of `pattern` under subjects that a filter for it would pass over.
+pub(super) async fn check_keeps_subjects(
+    connection: &Connection,
+    name: &str,
+    pattern: &str,
+) -> Result<(), Failure> {
+    let transform = &info(connection, name).await?.config["subject_transform"];
+    let from = transform["src"].as_str().filter(|from| !from.is_empty()).unwrap_or(">");
+    match transform["dest"].as_str() {
+        Some(to)
+            if to != from && subjects::overlap(from, pattern) && !subjects::covers(pattern, to) =>
+        {
+            Err(Failure::Refused(format!(
+                "the stream {name} stores {from} as {to}, where {pattern} does not find it; \
+                 give this input a `subject` that takes both, or remove the subject_transform"
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn info(connection: &Connection, name: &str) -> Result<Info, Failure> {
+    connection.call(format!("STREAM.INFO.{name}"), &Value::Null).await
+}
+
 /// The names of the streams that take some of `pattern`. With none, ours takes it.
 pub(super) async fn ensure(connection: &Connection, pattern: &str) -> Result<Vec<String>, Failure> {
     match try_ensure(connection, pattern).await {
@@ -41,16 +97,12 @@ pub(super) async fn taking(connection: &Connection, pattern: &str) -> Result<Vec
 }
 
 async fn try_ensure(connection: &Connection, pattern: &str) -> Result<Vec<String>, Failure> {
-    #[derive(Deserialize)]
-    struct Info {
-        config: Value,
-    }
     let (names, name) = (taking(connection, pattern).await?, name_for(pattern));
     if names.iter().any(|other| *other != name) {
         return Ok(names);
     }
-    match connection.call(format!("STREAM.INFO.{name}"), &Value::Null).await {
-        Ok(Info { config }) if config["description"] == DESCRIPTION => {
+    match info(connection, &name).await {
+        Ok(Info { config, .. }) if config["description"] == DESCRIPTION => {
             widen(connection, &name, config, pattern).await?;
         }
         Ok(_) if names.is_empty() => {

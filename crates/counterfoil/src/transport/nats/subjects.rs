@@ -62,6 +62,16 @@ fn union(a: &str, b: &str) -> Option<String> {
     Some(parts.join("."))
 }
 
+/// Whether two patterns share a subject.
+pub(super) fn overlap(a: &str, b: &str) -> bool {
+    union(a, b).is_some()
+}
+
+/// Whether `pattern` takes every subject of `other`.
+pub(super) fn covers(pattern: &str, other: &str) -> bool {
+    union(pattern, other).is_some_and(|both| both == pattern)
+}
+
 /// Adds a pattern to a stream's subjects, which must not overlap each other.
 pub(super) fn add(subjects: &[String], pattern: &str) -> Vec<String> {
     for (index, subject) in subjects.iter().enumerate() {

@@ -8,8 +8,8 @@ use counterfoil_testkit::{Nats, Proxy, eventually};
 use futures_util::StreamExt;
 use serde_json::json;
 
-use super::fixture::{add_stream, api, client, destination, input, stream_info};
-use crate::suite::{deliver, delivery, numbered, outage, read};
+use super::fixture::{add_stream, api, client, destination, input, signed_in, stream_info};
+use crate::suite::{deliver, delivery, drained, numbered, outage, read};
 
 async fn stored(nats: &Nats, stream: &str) -> u64 {
     stream_info(nats, stream).await["state"]["messages"].as_u64().unwrap()
@@ -111,6 +111,33 @@ async fn the_largest_message_that_fits_is_delivered() {
     let reason = "it takes 4097 bytes, and the NATS server's max_payload is 4096";
     assert_eq!(outcomes[fit], Outcome::reject(reason));
     assert_eq!(stored(&nats, "COUNTERFOIL_S").await, fit as u64);
+}
+
+#[tokio::test]
+async fn an_accounts_own_max_payload_counts_from_the_first_message() {
+    let account = "accounts { A { jetstream: on, users: [{ user: a, password: a }], limits { max_payload: 2000 } } }";
+    let nats = Nats::start_with(account).await.unwrap();
+    for subject in ["s", "{type}"] {
+        let endpoint = signed_in(&nats.url(), "a:a").subject(subject);
+        let batch = [Event::new("t").bytes("a/b", vec![0; 2000]), Event::new("t")].map(delivery);
+        let outcomes = NatsDestination::new(&endpoint).unwrap().send(&batch).await;
+        assert!(
+            matches!(outcomes[..], [Outcome::Reject { .. }, Outcome::Delivered]),
+            "{outcomes:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_would_acknowledge_and_drop_is_an_outage() {
+    let nats = Nats::start().await.unwrap();
+    add_stream(&nats, json!({ "name": "S", "subjects": ["s"], "retention": "interest" })).await;
+    let (destination, events) = (destination(&nats, "s"), numbered(0..1));
+    assert!(outage(&destination, &events).await.contains("start a consumer"));
+    let mut input = input(&nats, "s", "reader");
+    drained(&mut input).await;
+    deliver(&destination, &events).await;
+    assert_eq!(read(&mut input, 1).await, [events[0].message.clone()]);
 }
 
 #[tokio::test]

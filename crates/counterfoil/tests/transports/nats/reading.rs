@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use super::fixture::{add_stream, api, destination, input, stream_info};
-use crate::suite::{deliver, delivery, drained, next, number, numbered, read, rewind};
+use crate::suite::{deliver, delivery, drained, next, number, numbered, read, read_all, rewind};
 
 #[tokio::test]
 async fn both_sides_resume_after_a_crash_and_after_a_lost_disk() {
@@ -148,5 +148,23 @@ async fn a_consumer_that_would_skip_messages_is_refused() {
         api(&nats, &format!("CONSUMER.DURABLE.CREATE.S.{name}"), create).await;
         let error = input(&nats, "s.mine", name).receive().await.unwrap_err().to_string();
         assert!(error.contains(needs), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_pull_keeps_to_the_limits_of_the_server_and_the_consumer() {
+    let nats = Nats::start_with("jetstream { limits { max_request_batch: 4 } }").await.unwrap();
+    let mut events = numbered(0..10);
+    events[5] = delivery(Event::new("large").id("5").bytes("a/b", vec![0; 5000]));
+    deliver(&destination(&nats, "s"), &events).await;
+    let config = json!({
+        "durable_name": "theirs", "filter_subject": "s", "ack_policy": "explicit",
+        "max_batch": 3, "max_bytes": 2000, "max_expires": 500_000_000, "max_ack_pending": 2,
+    });
+    let create = json!({ "stream_name": "COUNTERFOIL_S", "config": config });
+    api(&nats, "CONSUMER.DURABLE.CREATE.COUNTERFOIL_S.theirs", create).await;
+    for name in ["ours", "theirs"] {
+        let read = read_all(&mut input(&nats, "s", name)).await;
+        assert_eq!(Vec::from_iter(read.iter().map(number)), Vec::from_iter(0..10));
     }
 }
