@@ -302,6 +302,29 @@ async fn one_abandoned_send_drops_every_silent_connection() {
 }
 
 #[tokio::test]
+async fn a_server_that_hangs_up_on_an_idle_client_is_no_outage() {
+    let redis = Redis::start().await.unwrap();
+    let destination = destination(&redis.url());
+    deliver(&destination, &events(&["1"])).await;
+    tell(&redis, "CLIENT KILL TYPE normal").await;
+    // By the time of another answer, the client has seen its socket close.
+    tell(&redis, "PING").await;
+    deliver(&destination, &events(&["2"])).await;
+}
+
+#[tokio::test]
+async fn a_cluster_is_named() {
+    use crate::findings::{assert_found, examine};
+
+    let config =
+        format!("appendfsync always\ncluster-enabled yes\ncluster-port {}", free_port().unwrap());
+    let redis = Redis::start_with(&config).await.unwrap();
+    let destination = destination(&redis.url());
+    assert!(outage(&destination).await.0.contains("Redis Cluster is not supported"));
+    assert_found(&examine(&destination, 0).await, &[], &["a node of a cluster"]);
+}
+
+#[tokio::test]
 async fn an_event_that_redis_cannot_take_fails_alone() {
     let redis = Redis::start_with("proto-max-bulk-len 1mb").await.unwrap();
     tell(&redis, "SET taken 1").await;
@@ -373,6 +396,7 @@ async fn tls_checks_both_sides() {
     assert_eq!(ask::<u64>(&redis, ("XLEN", STREAM)).await, 0);
     let endpoint = endpoint(right);
     deliver(&RedisDestination::new(&endpoint).unwrap(), &events(&["1"])).await;
+    ours.save_as_on_windows().unwrap();
     assert_eq!(next_ids(&mut RedisInput::new(&endpoint, "readers").unwrap()).await, ["1"]);
 }
 

@@ -76,6 +76,12 @@ async fn durability(
                 "give the primary's URL",
             )
         }),
+        (field("cluster_enabled") == "1").then(|| {
+            risk(
+                "it is a node of a cluster, so it takes only the streams whose slots it serves",
+                "use a server that is not in a cluster",
+            )
+        }),
         (!appends).then(|| {
             traffic.loss(
                 "appendonly is off, so a crash loses all since the last snapshot",

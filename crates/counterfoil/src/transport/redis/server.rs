@@ -13,7 +13,7 @@ use rustls::pki_types::ServerName;
 use secrecy::ExposeSecret;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use url::Url;
@@ -38,6 +38,8 @@ struct Connection {
     commands: MultiplexedConnection,
     /// Dropping the task closes the socket, even one that is silent.
     _driver: Arc<JoinSet<()>>,
+    /// The task ends when the server hangs up, as it does on a client that is idle for its `timeout`.
+    task: AbortHandle,
 }
 
 impl Server {
@@ -68,7 +70,8 @@ impl Server {
 
     /// Lends a connection, which is used again only after [`Lease::release`].
     pub(super) async fn lease(&self) -> RedisResult<Lease<'_>> {
-        let idle = lock(&self.idle).pop();
+        let idle =
+            std::iter::from_fn(|| lock(&self.idle).pop()).find(|idle| !idle.task.is_finished());
         let connection = match idle {
             Some(connection) => connection,
             None => within(CONNECT_TIMEOUT, self.connect()).await?,
@@ -96,11 +99,11 @@ impl Server {
         let (mut commands, drive) =
             MultiplexedConnection::new_with_config(&self.login, socket, config).await?;
         let mut driver = JoinSet::new();
-        driver.spawn(drive);
+        let task = driver.spawn(drive);
         // A server that wants a password says so to a short command, but hangs up on a long one.
         match redis::cmd("PING").exec_async(&mut commands).await {
             Err(error) if error.code() != Some("NOPERM") => Err(error),
-            _ => Ok(Connection { commands, _driver: Arc::new(driver) }),
+            _ => Ok(Connection { commands, _driver: Arc::new(driver), task }),
         }
     }
 
@@ -112,7 +115,11 @@ impl Server {
         };
         // Redis quotes the arguments of a command that it does not know, and so a password.
         let cause = cause.split(", with args").next().unwrap_or_default();
-        format!("Redis at {self:?}: {cause}")
+        let advice = match error.code() {
+            Some("MOVED" | "ASK" | "CLUSTERDOWN") => "; Redis Cluster is not supported",
+            _ => "",
+        };
+        format!("Redis at {self:?}: {cause}{advice}")
     }
 }
 
