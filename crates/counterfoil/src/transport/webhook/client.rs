@@ -22,10 +22,13 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 pub(super) fn of(endpoint: &Endpoint) -> Result<(Client, Url)> {
     let mut url = http_url("url", endpoint.url.expose_secret())?;
     let authorization = take_authorization(&mut url, endpoint)?;
+    let proxy = endpoint.options.get("proxy");
+    let proxy = proxy.map(|proxy| http_url("options.proxy", proxy.expose_secret())).transpose()?;
+    let encrypted = proxy.iter().chain([&url]).any(|hop| hop.scheme() == "https");
     // The relay owns retries and the overall timeout. Everything else that could
     // send an event twice, or elsewhere, or depend on the environment, is off.
     let mut client = Client::builder()
-        .tls_backend_preconfigured(tls::client_config(&endpoint.tls, url.scheme() == "https")?)
+        .tls_backend_preconfigured(tls::client_config(&endpoint.tls, encrypted)?)
         .http1_only()
         .redirect(redirect::Policy::none())
         .referer(false)
@@ -41,8 +44,8 @@ pub(super) fn of(endpoint: &Endpoint) -> Result<(Client, Url)> {
         .tcp_keepalive(Duration::from_secs(15))
         .user_agent(concat!("counterfoil/", env!("CARGO_PKG_VERSION")))
         .default_headers(authorization.map(|value| (AUTHORIZATION, value)).into_iter().collect());
-    if let Some(proxy) = endpoint.options.get("proxy") {
-        let proxy = Proxy::all(http_url("options.proxy", proxy.expose_secret())?);
+    if let Some(proxy) = proxy {
+        let proxy = Proxy::all(proxy);
         client = client.proxy(proxy.map_err(|error| Error::config(error.without_url()))?);
     }
     Ok((client.build().map_err(Error::config)?, url))

@@ -1,5 +1,7 @@
 //! An event's fields as HTTP headers, and back.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use url::form_urlencoded;
 
@@ -63,11 +65,29 @@ pub(super) fn decode(headers: &[(&str, &str)], body: Bytes) -> Vec<Received> {
         name.eq_ignore_ascii_case(BINDING.content_type)
             || name.to_ascii_lowercase().starts_with(BINDING.prefix)
     };
-    let attributes: Vec<_> = headers.iter().copied().filter(is_attribute).collect();
+    let attributes = headers.iter().copied().filter(is_attribute);
+    let attributes: Vec<_> = attributes.map(|(name, value)| (name, unquote(value))).collect();
+    let attributes: Vec<_> = attributes.iter().map(|(name, value)| (*name, &**value)).collect();
     let events = BINDING.unpack(&attributes, body);
     let own = headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(OWN));
     let (Some((_, form)), [Ok(message)]) = (own, &events[..]) else { return events };
     let mut message = message.clone();
     message.headers.extend(form_urlencoded::parse(form.as_bytes()).into_owned());
     vec![Unreadable::unless_storable(message)]
+}
+
+/// The binding lets a sender write a value as one of HTTP's quoted strings. Quotes in any other
+/// value are its own, from a sender that does not escape them.
+fn unquote(value: &str) -> Cow<'_, str> {
+    let Some(quoted) = value.strip_prefix('"') else { return value.into() };
+    let (mut characters, mut text) = (quoted.chars(), String::new());
+    while let Some(character) = characters.next() {
+        match character {
+            '"' if characters.as_str().is_empty() => return text.into(),
+            '"' => break,
+            '\\' => text.extend(characters.next()),
+            _ => text.push(character),
+        }
+    }
+    value.into()
 }

@@ -8,6 +8,9 @@ use sha2::Sha256;
 
 use crate::{Error, Result};
 
+/// The least that the standard allows.
+const MIN_KEY_BYTES: usize = 24;
+
 /// Signs with every secret, so that a receiver may know any one of them.
 pub(super) struct Signer(Vec<Hmac<Sha256>>);
 
@@ -15,12 +18,12 @@ impl Signer {
     pub(super) fn new(secrets: &[SecretString]) -> Result<Signer> {
         let keys = secrets.iter().map(|secret| {
             let key = secret.expose_secret().trim().strip_prefix("whsec_")?;
-            let key = BASE64_STANDARD.decode(key).ok().filter(|key| !key.is_empty())?;
+            let key = BASE64_STANDARD.decode(key).ok().filter(|key| key.len() >= MIN_KEY_BYTES)?;
             Hmac::new_from_slice(&key).ok()
         });
         keys.collect::<Option<_>>().map(Signer).ok_or_else(|| {
             Error::config(
-                "`secret` must be whsec_ followed by base64; \
+                "`secret` must be whsec_ followed by at least 24 bytes in base64; \
                  make one with: echo whsec_$(openssl rand -base64 32)",
             )
         })

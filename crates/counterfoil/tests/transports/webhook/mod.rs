@@ -158,6 +158,12 @@ async fn retry_after_sets_the_delay() {
         ("429 X\r\nretry-after: 7", Some(7)),
         ("500 X\r\nretry-after: 8", Some(8)),
         ("503 X\r\nretry-after: 18446744073709551615", Some(3600)),
+        ("503 X\r\nretry-after: 18446744073709551616", Some(3600)),
+        ("413 X\r\nretry-after: 9", Some(9)),
+        (
+            "503 X\r\ndate: Sat Jan  1 00:00:00 2000\r\nretry-after: Saturday, 01-Jan-00 00:00:30 GMT",
+            Some(30),
+        ),
         ("503 X\r\nretry-after: Fri, 01 Jan 2100 00:00:00 GMT", Some(3600)),
         (
             "503 X\r\ndate: Sat, 01 Jan 2000 00:00:00 GMT\r\nretry-after: Sat, 01 Jan 2000 00:01:30 GMT",
@@ -236,6 +242,19 @@ fn a_request_gives_only_its_extensions_and_storable_headers() {
     assert_eq!(decode(("ce-region", "eu")).unwrap().headers, extension.into());
     for bad in [("counterfoil-headers", "a=%00"), ("ce-time", "soon")] {
         assert!(!format!("{:?}", decode(bad).unwrap_err().headers).contains(SECRET));
+    }
+}
+
+#[test]
+fn only_a_value_that_is_one_quoted_string_loses_its_quotes() {
+    for (sent, meant) in [
+        (r#""a \"b\" %C3%A9""#, r#"a "b" é"#),
+        ("%22a%22", r#""a""#),
+        (r#""a" or "b""#, r#""a" or "b""#),
+        (r#""a\""#, r#""a\""#),
+    ] {
+        let headers = [("ce-id", sent), ("ce-source", "s"), ("ce-type", "t")];
+        assert_eq!(WebhookDestination::decode(&headers, "".into()).remove(0).unwrap().id, meant);
     }
 }
 
@@ -332,6 +351,16 @@ async fn tls_checks_both_sides() {
     endpoint.tls.ca = Some(other.ca.clone());
     assert!(outage_reason(post_to(&endpoint).await).contains("certificate"));
     assert_eq!(receiver.requests().len(), 1);
+    endpoint.tls.ca = Some(ours.ca.clone());
+    ours.save_as_on_windows().unwrap();
+    assert_eq!(post_to(&endpoint).await, Outcome::Delivered);
+
+    // The same server as a proxy, on the way to a URL without TLS.
+    let plain = Receiver::accepting().await;
+    let mut endpoint = endpoint.option("proxy", receiver.url().replace("http", "https"));
+    endpoint.url = plain.url().into();
+    assert_eq!(post_to(&endpoint).await, Outcome::Delivered);
+    assert_eq!(receiver.requests()[2].target, plain.url());
 }
 
 #[test]
@@ -360,6 +389,7 @@ fn wrong_settings_are_refused_by_name() {
         (with_secret("hunter2"), "whsec_"),
         (with_secret("whsec_hunter2!"), "whsec_"),
         (with_secret("whsec_"), "whsec_"),
+        (with_secret(&format!("whsec_{}", BASE64_STANDARD.encode([7; 23]))), "24 bytes"),
         (with_tls("http", [ca, None, None]), "not encrypted"),
         (with_tls("https", [Some(&files.ca.with_extension("gone")), None, None]), "`tls.ca`"),
         (with_tls("https", [Some(&files.client_key), None, None]), "no certificate"),
