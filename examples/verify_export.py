@@ -146,6 +146,7 @@ def verify(export: str, checkpoint: str, verifier_key: str) -> str:
     size, signed = open_checkpoint(Path(checkpoint).read_text("utf-8"), verifier_key)
     leaves = read_leaves(Path(export), size)
     require(len(leaves) >= size, f"record {len(leaves)}: it is missing")
+    require(leaves, "the export is empty, so there is nothing to verify")
     require(root(leaves[:size]) == signed, "these are not the records that were signed")
     return f"{size} records are as signed, and {len(leaves) - size} are not signed"
 

@@ -35,6 +35,9 @@ pub(super) async fn page(
     let (arrivals, conflicts) = (access.holes().await?, access.conflicts().await?);
     let (verifying, status) = (console.verifier.look(access).await, access.status().await?);
     let unaltered = verifying.found().map(|found| {
+        if found.records == 0 {
+            return Trouble::new("idle", "The trail had no records to verify", "");
+        }
         let cause = format!(
             "{} hashed again, and each is as it was stored",
             found.records.counted("record")

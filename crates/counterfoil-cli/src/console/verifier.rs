@@ -82,8 +82,10 @@ impl Verifier {
         let report = access.verify(progress).await;
         let mut state = lock(&self.0);
         let rest = SHORTEST_REST.max(started.elapsed() * REST_FACTOR);
-        state.rests_until =
-            (!std::mem::take(&mut state.is_wanted_again)).then(|| Instant::now() + rest);
+        // "Empty" is soon untrue, and cheap to check again.
+        let was_empty = report.as_ref().is_ok_and(|report| report.integrity.records == 0);
+        let goes_on = std::mem::take(&mut state.is_wanted_again) || was_empty;
+        state.rests_until = (!goes_on).then(|| Instant::now() + rest);
         (state.progress, state.error) = (None, None);
         match report {
             Ok(report) => {
@@ -112,6 +114,7 @@ impl Verifying {
         match (self.found(), &self.error) {
             (Some(found), _) if !found.intact => ("bad", "Altered"),
             (_, Some(_)) => ("warn", "Unchecked"),
+            (Some(found), None) if found.records == 0 => ("idle", "Empty"),
             (Some(_), None) if is_fresh || self.progress.is_none() => ("good", "Verified"),
             _ => ("busy", "Verifying"),
         }

@@ -31,6 +31,7 @@ pub(crate) async fn live(
     mut trust: Trust,
     progress: impl Fn(u64, u64) + Send + Sync,
 ) -> Result<Report> {
+    let is_audit = !trust.keys.is_empty() || !trust.checkpoints.is_empty();
     // The signer's files are outside the database too. An auditor may not be allowed to read them.
     let signer = config.keeping.signer(trail);
     if trust.keys.is_empty() {
@@ -41,7 +42,8 @@ pub(crate) async fn live(
     trust.checkpoints.extend(kept);
     let integrity = trail.verify(&trust, progress).await?;
     let completeness = completeness::check(config, outbox, trail).await?;
-    let ok = integrity.intact && completeness.complete;
+    // A new trail is no fault, but whoever brings a key or a checkpoint expects records under it.
+    let ok = integrity.intact && completeness.is_sound() && (integrity.records > 0 || !is_audit);
     Ok(Report { ok, integrity, signer_checkpoint, completeness: Some(completeness) })
 }
 
@@ -53,6 +55,9 @@ impl Report {
             integrity;
         let mut lines = vec![match (&integrity.proved, integrity.first_bad) {
             (Some(proved), _) => format!("Proved: {proved}."),
+            _ if integrity.intact && *records == 0 => {
+                "Empty: the trail has no records, so none was verified.".to_owned()
+            }
             _ if integrity.intact => format!(
                 "Unaltered: {} hashed again, {signed} under a signed checkpoint, {erased} erased.",
                 count(*records, "record")
@@ -63,6 +68,7 @@ impl Report {
         lines.extend(problems.iter().map(|problem| format!("  {}", problem.message)));
         let untold = problem_count - problems.len() as u64;
         lines.extend((untold > 0).then(|| format!("  and {untold} more")));
+        lines.extend(integrity.filter.iter().map(|filter| format!("Filtered by {filter}.")));
         lines.extend(signer_checkpoint.map(|size| {
             format!(
                 "Compared with the checkpoint of {} that is kept beside the signing key.",

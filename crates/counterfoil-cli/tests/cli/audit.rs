@@ -130,7 +130,7 @@ async fn files_verify_with_only_a_key_and_a_checkpoint() {
         );
         assert_mentions(
             &auditor.ok(&verify("bundle")).await,
-            &["3 records", "inclusion, not completeness"],
+            &["3 records", r#"Filtered by entity "task/1"."#, "inclusion, not completeness"],
         );
         assert_mentions(
             &auditor.ok(&verify("inclusion")).await,
@@ -147,6 +147,45 @@ async fn files_verify_with_only_a_key_and_a_checkpoint() {
         site.run("trail prove e12 --checkpoint cp")
             .await
             .refused(1, &["newer than the checkpoint"]);
+    }
+}
+
+#[tokio::test]
+async fn nothing_is_not_called_verified() {
+    let site = Site::empty().migrated().await;
+    save(&site, "trail checkpoint", "cp").await;
+    save(&site, "trail key", "key").await;
+    assert!(site.ok("verify").await.starts_with("Empty"));
+    assert_eq!(site.run("verify --checkpoint cp --key key").await.code, Some(1));
+    for export in ["trail export", "trail export --proofs"] {
+        save(&site, export, "file").await;
+        site.run("verify file --checkpoint cp --key key").await.refused(2, &["nothing to verify"]);
+    }
+    grow(&site, 1..=3).await;
+    save(&site, "trail export --proofs --tenant acne", "file").await;
+    site.run("verify file --key key").await.refused(2, &["nothing to verify", r#"tenant "acne""#]);
+}
+
+#[tokio::test]
+async fn a_bundle_must_hold_what_its_filter_says() {
+    let site = Site::empty().migrated().await;
+    site.stage([
+        json!({ "id": "a", "type": "t", "tenant": "acme", "occurred_at": "2026-08-01T00:00:00Z" }),
+    ])
+    .await;
+    site.ok("run --until-idle").await;
+    let filters = "--type t --tenant acme --since 2026-08-01T00:00:00.0000005Z --until 2026-10-01";
+    let bundle = site.ok(&format!("trail export --proofs {filters}")).await;
+    assert_mentions(&site.feed("verify - --json", &bundle).await.ok(), &[r#""tenant":"acme""#]);
+    for (from, to, words) in [
+        ("acme", "globex", "does not match"),
+        (r#""type":"t""#, r#""type":"u""#, "does not match"),
+        ("2026-08", "2026-09", "does not match"),
+        ("2026-10", "2026-08", "does not match"),
+        ("tenant", "tenants", "filter is malformed"),
+    ] {
+        site.write("bundle", bundle.replacen(from, to, 1));
+        assert_fails(&site, "verify bundle", &[words]).await;
     }
 }
 

@@ -73,6 +73,25 @@ async fn verify_names_what_the_broker_lost_until_it_is_replayed_or_explained() {
 }
 
 #[tokio::test]
+async fn verify_says_complete_only_when_it_knows() {
+    let site = Site::with(&relay_config("sqlite://app.db", "trail:")).migrated().await;
+    site.stage(events(1..=2)).await;
+    assert_mentions(&site.ok("verify").await, &["Waiting for 2 events: completeness unknown"]);
+    assert_has(&site.json("verify").await, json!({ "complete": false, "pending_rate": 1.0 }));
+    site.ok("run --until-idle").await;
+    assert_eq!(site.json("verify").await["complete"], true);
+
+    let filtered = relay_config("sqlite://app.db", "trail:") + "types = ['task.moved']";
+    for (config, words) in
+        [(&*filtered, "it is filtered"), ("trail.database = 'sqlite://app.db'", "last events")]
+    {
+        site.write("counterfoil.toml", config);
+        assert_mentions(&site.ok("verify").await, &["No loss found", "Not checked", words]);
+        assert_has(&site.json("verify").await, json!({ "complete": null }));
+    }
+}
+
+#[tokio::test]
 async fn a_remote_trail_gets_the_last_events_that_the_broker_lost() {
     let (mut nats, port) = (Nats::start().await.unwrap(), free_port().unwrap());
     let audit = Site::with(&format!(

@@ -1,10 +1,13 @@
 //! Which of the trail's records are meant.
 
+use std::fmt;
+
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Which records to read. All that is set must match.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
 pub struct Query {
     /// The event's id.
     pub id: Option<String>,
@@ -46,5 +49,17 @@ impl Query {
             ("tenant", &self.tenant),
             ("correlation_id", &self.correlation_id),
         ]
+    }
+}
+
+/// The filters that are set, as in `tenant "acme", since 2026-07-01T00:00:00Z`.
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let texts = (self.texts().into_iter())
+            .filter_map(|(name, text)| Some(format!("{name} {:?}", text.as_ref()?)));
+        let times = [("since", self.since), ("until", self.until)]
+            .into_iter()
+            .filter_map(|(name, time)| Some(format!("{name} {}", time?)));
+        f.write_str(&texts.chain(times).collect::<Vec<_>>().join(", "))
     }
 }

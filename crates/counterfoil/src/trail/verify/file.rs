@@ -2,9 +2,13 @@
 
 use std::io::BufRead;
 
+use jiff::SignedDuration;
+
 use super::{Checker, MAX_PROBLEMS, Trust, Verification};
 use crate::trail::export::Header;
-use crate::trail::{Checkpoint, ConsistencyProof, InclusionProof, Record, leaf, proof, tree};
+use crate::trail::{
+    Checkpoint, ConsistencyProof, InclusionProof, Query, Record, leaf, proof, tree,
+};
 use crate::{Error, Result, text};
 
 /// Well above a record with the largest payload that a broker carries.
@@ -16,14 +20,11 @@ const MAX_LINE_BYTES: usize = 256 << 20;
 ///
 /// # Errors
 ///
-/// [`ErrorKind::Invalid`](crate::ErrorKind::Invalid) if it cannot be read, or is none of these.
+/// [`ErrorKind::Invalid`](crate::ErrorKind::Invalid) if it cannot be read, is none of these, or
+/// holds no record although nothing else is wrong with it.
 pub fn verify_file(file: impl BufRead, trust: &Trust) -> Result<Verification> {
     let mut lines = Lines { file, line: Vec::new(), number: 0 };
     let mut has_line = lines.advance()?;
-    // An export that failed leaves an empty file too, and only a checkpoint tells the two apart.
-    if !has_line && trust.checkpoints.is_empty() {
-        return Err(Error::invalid("the file is empty, so there is nothing to verify"));
-    }
     let mut checker = Checker::default();
     let is_inclusion = lines.line.starts_with(proof::INCLUSION.as_bytes());
     if is_inclusion || lines.line.starts_with(proof::CONSISTENCY.as_bytes()) {
@@ -44,8 +45,11 @@ pub fn verify_file(file: impl BufRead, trust: &Trust) -> Result<Verification> {
     let bundled = header.as_ref().and_then(|header| {
         header.checkpoint.parse::<Checkpoint>().map_err(|error| checker.problem(None, error)).ok()
     });
-    let is_filtered =
-        bundled.is_some() && header.as_ref().is_some_and(|header| header.filter.is_some());
+    let filter = header.as_ref().and_then(|header| header.filter.clone());
+    let is_filtered = bundled.is_some() && filter.is_some();
+    if let Some(filter) = filter.filter(|_| is_filtered) {
+        checker.filter(filter);
+    }
     let mut is_signed = false;
     match &bundled {
         Some(bundled) if is_filtered => is_signed = checker.only_checkpoint(bundled, trust),
@@ -90,7 +94,7 @@ pub fn verify_file(file: impl BufRead, trust: &Trust) -> Result<Verification> {
         checker.unchecked("whether other records match the filter: a filtered bundle proves inclusion, not completeness");
         checker.report.signed =
             if is_signed && checker.report.problem_count == 0 { checker.report.records } else { 0 };
-        return Ok(checker.finish());
+        return unless_empty(checker.finish());
     }
     if trust.checkpoints.is_empty() {
         checker.unchecked(match bundled {
@@ -101,7 +105,41 @@ pub fn verify_file(file: impl BufRead, trust: &Trust) -> Result<Verification> {
     if bundled.is_none() && checker.next > checker.report.records && checker.report.records > 0 {
         checker.unchecked("whether the gaps come from a filter; a filtered export can be verified only if it is made with --proofs");
     }
-    Ok(checker.finish_whole())
+    unless_empty(checker.finish_whole())
+}
+
+/// Anyone can take every record out of a filtered bundle, and every trail starts with an empty one.
+fn unless_empty(report: Verification) -> Result<Verification> {
+    if report.records > 0 || !report.intact {
+        return Ok(report);
+    }
+    Err(Error::invalid(match &report.filter {
+        Some(filter) => format!(
+            "the bundle is empty, so there is nothing to verify; that does not show that no record matches its filter: {filter}"
+        ),
+        None => "the file is empty of records, so there is nothing to verify".to_owned(),
+    }))
+}
+
+/// Whether a search could have found the record. An erased one may have had any content.
+fn matches(query: &Query, Record { event, erased_by, .. }: &Record) -> bool {
+    let is = |wanted: &Option<String>, text| wanted.is_none() || wanted.as_ref() == text;
+    let content = [
+        (&query.entity, &event.entity),
+        (&query.actor, &event.actor),
+        (&query.tenant, &event.tenant),
+        (&query.correlation_id, &event.correlation_id),
+    ];
+    // The database cuts a bound to microseconds.
+    let is_in_time = |time| {
+        query.since.is_none_or(|since| since.duration_since(time) < SignedDuration::from_micros(1))
+            && query.until.is_none_or(|until| time < until)
+    };
+    is(&query.id, Some(&event.id))
+        && is(&query.source, Some(&event.source))
+        && is(&query.r#type, Some(&event.r#type))
+        && event.occurred_at.is_some_and(is_in_time)
+        && (erased_by.is_some() || content.iter().all(|(wanted, text)| is(wanted, text.as_ref())))
 }
 
 /// The lines of a file that are not blank.
@@ -133,13 +171,29 @@ fn unreadable(error: std::io::Error) -> Error {
 }
 
 impl Checker {
+    fn filter(&mut self, filter: serde_json::Value) {
+        self.report.filter =
+            serde_json::from_value(filter).ok().filter(|query: &Query| !query.is_empty());
+        if self.report.filter.is_none() {
+            self.problem(None, "the bundle's filter is malformed");
+        }
+    }
+
     fn line(&mut self, record: &Record, bundled: Option<&Checkpoint>, may_skip: bool) {
         let index = record.index;
         if may_skip {
             self.next = self.next.max(index);
         }
+        let is_needed_erasure = self.erased.contains_key(&index);
         let leaf = self.record(record);
         self.nodes.clear();
+        let is_stray = |filter| leaf.is_some() && !is_needed_erasure && !matches(filter, record);
+        if self.report.filter.as_ref().is_some_and(is_stray) {
+            self.problem(
+                Some(index),
+                format_args!("record {index} does not match the bundle's filter"),
+            );
+        }
         if let (Some(leaf), Some(bundled)) = (leaf, bundled)
             && !record
                 .proof

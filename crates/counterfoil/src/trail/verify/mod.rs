@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::erase::{self, Erasure, Runs};
 use super::tree::{self, Hash, Tree};
-use super::{Checkpoint, OWN, Record, VerifierKey, leaf, nodes};
+use super::{Checkpoint, OWN, Query, Record, VerifierKey, leaf, nodes};
 use crate::store::NodeRow;
 
 const MAX_PROBLEMS: usize = 100;
@@ -47,6 +47,9 @@ pub struct Verification {
     /// What a proof shows, in words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proved: Option<String>,
+    /// What a filtered bundle says that it was made with. Its records must match, but nobody has signed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<Query>,
     /// What could not be checked, in words.
     pub unchecked: Vec<String>,
 }
