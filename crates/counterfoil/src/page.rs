@@ -44,11 +44,17 @@ impl Paging {
             let (number, text) = after.split_once(':').unwrap_or((after, ""));
             match number.parse() {
                 Ok(number @ 0..0x4000_0000_0000_0000) => Ok((number, text)),
-                _ => Err(Error::invalid(format_args!(
-                    "{after:?} is not where a page ended; use the last page's `next`"
-                ))),
+                _ => Err(self.stray()),
             }
         });
         Ok((self.limit, after.transpose()?))
+    }
+
+    /// The error for an `after` that no page gave.
+    pub(crate) fn stray(&self) -> Error {
+        let after = self.after.as_deref().unwrap_or_default();
+        Error::invalid(format_args!(
+            "{after:?} is not where a page ended; use the last page's `next`"
+        ))
     }
 }

@@ -320,5 +320,5 @@ async fn a_history_shows_fields_and_csv_is_inert() {
         &[r#","'=1+1","#, r#","'@x","' -2","#, "\"'\tsay \"\"hi\"\",\nbye\"", r#","","/wA=","#],
     );
     let cut = site.run("trail search --csv --limit 1").await;
-    assert!(cut.out.matches("\r\n").count() == 2 && cut.err.contains("--after 0"), "{cut:?}");
+    assert!(cut.out.matches("\r\n").count() == 2 && cut.err.contains("--after 0:"), "{cut:?}");
 }

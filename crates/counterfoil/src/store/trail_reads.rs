@@ -106,29 +106,23 @@ impl TrailFilter<'_> {
 }
 
 impl Session {
-    /// A page in the order in which things happened, past the record at `after`, and whether there is more.
+    /// A page in the order in which things happened, past the time and index in `after`, and whether there is more.
     pub(crate) async fn trail_by_time(
         &mut self,
         filter: &TrailFilter<'_>,
-        after: Option<i64>,
+        after: Option<(Timestamp, i64)>,
         limit: usize,
     ) -> Result<(Vec<Record>, bool)> {
         let (past, order) = if filter.query.newest_first {
-            (
-                "(occurred_at, \"index\") < ((SELECT occurred_at FROM counterfoil.trail WHERE \"index\" = ?), ?)",
-                " ORDER BY occurred_at DESC, \"index\" DESC LIMIT ?",
-            )
+            ("(occurred_at, \"index\") < ?", " ORDER BY occurred_at DESC, \"index\" DESC LIMIT ?")
         } else {
-            (
-                "(occurred_at, \"index\") > ((SELECT occurred_at FROM counterfoil.trail WHERE \"index\" = ?), ?)",
-                " ORDER BY occurred_at, \"index\" LIMIT ?",
-            )
+            ("(occurred_at, \"index\") > ?", " ORDER BY occurred_at, \"index\" LIMIT ?")
         };
         let by_time_index = filter.query.texts().iter().all(|(_, text)| text.is_none());
         let select = sql!("SELECT \"index\", size")
             .then(filter.conditions(self.dialect()))
             .then(sql!(if by_time_index { " AND size >= 0" } else { "" }))
-            .and(past, after);
+            .and(past, after.map(|(time, index)| Value::List(vec![time.into(), index.into()])));
         let found: Vec<(i64, i64)> = self.all(select.then(sql!(order, limit + 1))).await?;
         let page = pages(&found, limit).into_iter().next().unwrap_or_default();
         Ok((self.records(&page).await?, found.len() > page.len()))

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::{Query, Record, Trail};
+use crate::event::YEAR_ONE;
 use crate::store::{Session, TrailFilter};
 use crate::{Error, ErrorKind, Page, Paging, Result};
 
@@ -15,9 +18,17 @@ impl Trail {
     /// The records that match, in the order in which things happened. A page stops at about 8 MiB.
     pub async fn search(&self, query: &Query, paging: &Paging) -> Result<Page<Record>> {
         let (limit, after) = paging.read()?;
-        let (mut session, after) = (self.reader().await?, after.map(|(index, _)| index));
+        // The token holds the whole place, so it tells nothing of a record that the query does not match.
+        let after = after.map(|(index, micros)| {
+            let time =
+                micros.parse().ok().and_then(|micros| Timestamp::from_microsecond(micros).ok());
+            time.filter(|time| *time >= YEAR_ONE).zip(Some(index)).ok_or_else(|| paging.stray())
+        });
+        let (after, mut session) = (after.transpose()?, self.reader().await?);
         let (items, more) = session.trail_by_time(&query.filter(), after, limit).await?;
-        let next = items.last().filter(|_| more).map(|record| record.index.to_string());
+        let next = items.last().filter(|_| more).map(|Record { index, event, .. }| {
+            format!("{index}:{}", event.occurred_at.unwrap_or_default().as_microsecond())
+        });
         Ok(Page { items, next })
     }
 

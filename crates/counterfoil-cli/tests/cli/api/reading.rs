@@ -19,7 +19,7 @@ async fn what_is_downloaded_is_what_the_commands_print_and_verifies_offline() {
                 "trail/search?entity=task/1&newest_first=true&limit=2",
                 "trail search --entity task/1 --newest-first --limit 2",
             ),
-            ("trail/search?since=1h&after=6", "trail search --since 1h --after 6"),
+            ("trail/search?since=1h&after=6:0", "trail search --since 1h --after 6:0"),
             ("trail/checkpoint", "trail checkpoint"),
             ("trail/key", "trail key"),
             ("trail/prove?id=e5", "trail prove e5"),

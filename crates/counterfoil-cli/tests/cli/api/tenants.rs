@@ -53,7 +53,7 @@ async fn a_tenants_reader_learns_nothing_of_another() {
             ("trail/prove?id=", "globex-1", "nothing"),
             ("trail/prove?index=", "2", "77"),
             ("trail/records/", "3", "77"),
-            ("trail/search?after=", "2", "77"),
+            ("trail/search?after=", "2:0", "77:0"),
             ("outbox/list?destination=", "globex", "nothing"),
             ("trail/search?tenant=", "globex", "nothing"),
             ("outbox/list?tenant=", "globex", "nothing"),
@@ -69,6 +69,9 @@ async fn a_tenants_reader_learns_nothing_of_another() {
         }
 
         let first = api.get("acme", "trail/search?limit=1&tenant=acme").await.json();
+        assert_eq!(api.get("acme", "trail/prove?id=acme-2").await.json()["index"], 4);
+        // Paging goes on, although the page's last record has lost its tenant.
+        api.site.ok("trail erase acme-1 --reason asked").await;
         let second = api
             .get("acme", &format!("trail/search?after={}", first["next"].as_str().unwrap()))
             .await;
@@ -76,6 +79,5 @@ async fn a_tenants_reader_learns_nothing_of_another() {
             (&first["items"][0]["id"], second.column("id")),
             (&json!("acme-1"), json!(["acme-2"]))
         );
-        assert_eq!(api.get("acme", "trail/prove?id=acme-2").await.json()["index"], 4);
     }
 }

@@ -150,7 +150,7 @@ fn receipts() -> Target {
 fn page_tokens(runtime: Runtime, database: Database, folder: tempfile::TempDir) -> Target {
     let (trail, outbox) = (Trail::new(&database), Outbox::new(&database));
     runtime.block_on(outbox.import([Ok(Event::new("t"))])).unwrap();
-    of_text("page tokens", ["3", "1:audit"], move |text| {
+    of_text("page tokens", ["3", "1:audit", "2:1790000000000000"], move |text| {
         let _keep = &folder;
         let paging = Paging { limit: 2, after: Some(text.into()) };
         let errors = [
