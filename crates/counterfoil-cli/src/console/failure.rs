@@ -18,6 +18,7 @@ struct Failure {
     detail: String,
     /// The script loads the page again once it can be had.
     will_pass: bool,
+    is_outage: bool,
 }
 
 #[derive(Template)]
@@ -58,11 +59,15 @@ pub(super) fn page(
         StatusCode::FORBIDDEN => ("Not allowed", "warn", "warn"),
         StatusCode::CONFLICT => ("This needs an operator first", "bad", "bad"),
         StatusCode::SERVICE_UNAVAILABLE => ("The database is unavailable", "bad", "source"),
+        StatusCode::TOO_MANY_REQUESTS => ("The server is busy", "warn", "warn"),
+        StatusCode::GATEWAY_TIMEOUT => ("This is taking too long", "warn", "warn"),
         _ if status.is_client_error() => ("That cannot be done", "warn", "warn"),
         _ => ("Something went wrong", "bad", "bad"),
     };
-    let will_pass = is_look && status == StatusCode::SERVICE_UNAVAILABLE;
-    let failure = Failure { title, tone, sign, detail: detail.short(1000), will_pass };
+    let is_outage = is_look && status == StatusCode::SERVICE_UNAVAILABLE;
+    let is_late = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::GATEWAY_TIMEOUT);
+    let will_pass = is_outage || is_look && is_late;
+    let failure = Failure { title, tone, sign, detail: detail.short(1000), will_pass, is_outage };
     let page = match frame {
         Some(frame) => render(&Framed { frame, failure }),
         None => render(&Bare { failure }),

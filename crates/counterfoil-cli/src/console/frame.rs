@@ -115,7 +115,8 @@ pub(super) async fn guard(
         let answer = next.run(Request::from_parts(parts, form.into()));
         failure::of(match is_refresh || frame.here == "/" {
             true => tokio::time::timeout(LIVE_DEADLINE, answer).await.map_err(|_| {
-                Problem::new(StatusCode::SERVICE_UNAVAILABLE, "it did not answer within 7 s")
+                let detail = "there was no result within 7 s; other reads are ahead of this one, or the database is slow or silent";
+Problem::new(StatusCode::GATEWAY_TIMEOUT, detail)
             })?,
             false => answer.await,
         })

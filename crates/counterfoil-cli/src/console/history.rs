@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use counterfoil::outbox::DestinationStatus;
 
 use super::{Console, lock};
-use crate::operations::status::{self, Status};
+use crate::operations::status::Status;
 
 pub(super) const KEPT: Duration = Duration::from_secs(3600);
 /// How often it looks while nobody else does.
@@ -75,7 +75,7 @@ fn passed(lane: &DestinationStatus) -> u64 {
 /// Runs until the console is gone. The charts have a gap where the database was down.
 pub(super) async fn sample(console: Weak<Console>) {
     while let Some(console) = console.upgrade() {
-        if let Ok(status) = status::read(&console.shared.config, &console.shared.databases).await {
+        if let Ok(status) = console.shared.readings.status().await {
             console.history.add(&status, Instant::now());
         }
         drop(console);
@@ -90,16 +90,7 @@ mod tests {
     #[test]
     fn it_stays_bounded_however_often_it_is_asked() {
         let (history, start) = (History::default(), Instant::now());
-        let (destinations, consumers, watches) = Default::default();
-        let status = Status {
-            healthy: true,
-            source: None,
-            retention_seconds: None,
-            destinations,
-            consumers,
-            watches,
-            trail: None,
-        };
+        let status = Status::default();
         let lengths = (0..8000)
             .map(|half| history.add(&status, start + Duration::from_millis(500 * half)).len());
         assert_eq!(lengths.max(), Some(2402));

@@ -1,7 +1,6 @@
 //! Trouble in words: what is wrong, why, and what to do about it.
 
-use counterfoil::Paging;
-use counterfoil::outbox::{Condition, DestinationStatus, Filter, State};
+use counterfoil::outbox::{Condition, DestinationStatus, State};
 
 use super::Result;
 use super::deliveries::list_url;
@@ -192,13 +191,7 @@ async fn of_events(
             "The relay tries again by itself, at growing intervals.",
         ),
     };
-    let mut first = None;
-    if with_cause {
-        let (destination, topic) = (lane.name.clone(), Some(lane.topic.clone()));
-        let filter = Filter { state: Some(state), destination, topic, ..Filter::default() };
-        first =
-            access.deliveries(filter, &Paging { limit: 1, after: None }, false).await?.items.pop();
-    }
+    let first = if with_cause { access.first_parked(lane, state).await? } else { None };
     let cause = first.map(|entry| {
         let entity = entry.entity.map(|entity| format!(" of {}", entity.short(80)));
         let event = entry.r#type.short(80) + &entity.unwrap_or_default();

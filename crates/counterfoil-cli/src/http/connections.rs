@@ -2,10 +2,16 @@
 
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::State;
+use axum::http::header::CONNECTION;
+use axum::middleware::map_response_with_state;
+use axum::response::{IntoResponse, Response};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -29,7 +35,10 @@ const STOP_GRACE: Duration = Duration::from_secs(5);
 /// Serves until `stop`, and then gives the requests under way a moment to end.
 pub(super) async fn serve(mut listener: TcpListener, routes: Router, stop: CancellationToken) {
     let mut connections = JoinSet::new();
+    let is_full = Arc::new(AtomicBool::new(false));
+    let routes = routes.layer(map_response_with_state(is_full.clone(), make_way));
     loop {
+        is_full.store(connections.len() >= MAX_CONNECTIONS, Ordering::Relaxed);
         // This `accept` waits out errors, such as a lack of file descriptors.
         let accepted = axum::serve::Listener::accept(&mut listener);
         tokio::select! {
@@ -43,6 +52,11 @@ pub(super) async fn serve(mut listener: TcpListener, routes: Router, stop: Cance
     drop(listener);
     _ = timeout(STOP_GRACE, async { while connections.join_next().await.is_some() {} }).await;
     connections.shutdown().await;
+}
+
+/// Clients that keep their connections in use would otherwise keep the others out for ever.
+async fn make_way(State(is_full): State<Arc<AtomicBool>>, response: Response) -> Response {
+    (is_full.load(Ordering::Relaxed).then_some([(CONNECTION, "close")]), response).into_response()
 }
 
 async fn converse(stream: TcpStream, routes: Router, stop: CancellationToken) {

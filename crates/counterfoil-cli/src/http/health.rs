@@ -6,7 +6,6 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
-use counterfoil::Setup;
 
 use super::{Problem, Shared};
 
@@ -18,15 +17,8 @@ pub(super) fn routes() -> Router<Arc<Shared>> {
 
 /// Brokers do not count: a restart does not help with their outage, and the console is needed most then.
 async fn ready(State(shared): State<Arc<Shared>>) -> Result<&'static str, Problem> {
-    let databases = shared.databases.clone();
-    let check = async move {
-        for database in [databases.outbox, databases.trail].into_iter().flatten() {
-            database.check(&Setup::new()).await?;
-        }
-        counterfoil::Result::<()>::Ok(())
-    };
-    match tokio::time::timeout(DEADLINE, shared.turns.probing.run(check)).await {
-        Ok(Ok(Ok(()))) => Ok("ready\n"),
+    match tokio::time::timeout(DEADLINE, shared.readings.readiness.soonest()).await {
+        Ok(Ok(())) => Ok("ready\n"),
         _ => Err(Problem::unavailable(
             "a database is unreachable or not migrated; `counterfoil status` tells more",
         )),

@@ -8,6 +8,7 @@ mod health;
 mod intake;
 mod metrics;
 mod problem;
+mod readings;
 mod rules;
 mod tokens;
 mod turns;
@@ -22,6 +23,7 @@ use counterfoil::relay::Meter;
 use counterfoil::trail::Trail;
 use intake::Intake;
 pub(crate) use problem::Problem;
+use readings::Readings;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 pub(crate) use tokens::{Caller, Role, random};
@@ -49,6 +51,7 @@ pub(crate) struct Settings {
 pub(crate) struct Shared {
     pub(crate) config: Arc<Config>,
     pub(crate) databases: Databases,
+    pub(crate) readings: Readings,
     meter: Meter,
     tokens: Tokens,
     intake: Option<Intake>,
@@ -118,6 +121,7 @@ impl Server {
         let shared = Shared {
             config: config.clone(),
             databases: databases.clone(),
+            readings: Readings::start(config, databases),
             meter,
             tokens,
             intake: databases.trail.as_ref().map(|database| Intake::start(Trail::new(database))),

@@ -61,6 +61,12 @@ impl From<Error> for Problem {
 
 impl From<anyhow::Error> for Problem {
     fn from(error: anyhow::Error) -> Problem {
+        (&error).into()
+    }
+}
+
+impl From<&anyhow::Error> for Problem {
+    fn from(error: &anyhow::Error) -> Problem {
         let status = match error.downcast_ref::<Error>().map(Error::kind) {
             Some(ErrorKind::Invalid) => StatusCode::BAD_REQUEST,
             Some(ErrorKind::NotFound) => StatusCode::NOT_FOUND,
@@ -73,7 +79,7 @@ impl From<anyhow::Error> for Problem {
             }
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Problem::new(status, crate::describe(&error))
+        Problem::new(status, crate::describe(error))
     }
 }
 

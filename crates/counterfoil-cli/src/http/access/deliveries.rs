@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use counterfoil::inbox::{self, Inbox};
-use counterfoil::outbox::{Action, Entry, Filter, Outbox, Report, State};
+use counterfoil::outbox::{Action, DestinationStatus, Entry, Filter, Outbox, Report, State};
 use counterfoil::{Database, Page, Paging};
 
 use super::{Access, Intent, Result};
@@ -35,6 +35,20 @@ impl Access {
         let mut page = self.read(&self.shared.turns.slow, list).await?;
         page.items.iter_mut().for_each(|entry| self.keep_to_tenant(entry));
         Ok(page)
+    }
+
+    /// The first of a destination's events in a state that parks them. Those have an index, so it waits behind no list.
+    pub(crate) async fn first_parked(
+        &self,
+        lane: &DestinationStatus,
+        state: State,
+    ) -> Result<Option<Entry>> {
+        self.reads_all()?;
+        let (destination, topic) = (lane.name.clone(), Some(lane.topic.clone()));
+        let filter = Filter { state: Some(state), destination, topic, ..Filter::default() };
+        let outbox = self.outbox()?;
+        let list = async move { outbox.list(&filter, &Paging { limit: 1, after: None }).await };
+        Ok(self.read(&self.shared.turns.quick, list).await?.items.pop())
     }
 
     /// Where one event is, and why. Another tenant's event is one that does not exist.

@@ -17,7 +17,7 @@ pub(crate) use standing::Standing;
 
 use super::turns::Line;
 use super::{Caller, Problem, Role, Shared};
-use crate::operations::status::{self, Status};
+use crate::operations::status::Status;
 
 type Result<T> = std::result::Result<T, Problem>;
 
@@ -87,10 +87,7 @@ impl Access {
     }
 
     pub(crate) async fn status(&self) -> Result<Status> {
-        self.reads_all()?;
-        let shared = self.shared.clone();
-        let read = async move { status::read(&shared.config, &shared.databases).await };
-        self.read(&self.shared.turns.status, read).await
+        self.reads_all()?.readings.status().await.map_err(|error| Problem::from(&*error))
     }
 
     /// Runs a read in its turn, and gives its error as this caller may read it.

@@ -13,6 +13,7 @@ use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 
 use super::{Access, Result};
+use crate::http::turns::Turn;
 use crate::http::{Problem, Shared};
 use crate::operations::verify::{self, Report};
 use crate::operations::{holes, records, signing};
@@ -74,13 +75,17 @@ impl Access {
             _ => export.header().map(|header| header + "\n").unwrap_or_default().into(),
         };
         // What fails at once still gets an answer in words.
+        let turn = self.shared.turns.slow.turn().await?;
         let (first, export) =
-            self.next_part(export, format).await.map_err(|error| self.told(error))?;
+            self.next_part(turn, export, format).await.map_err(|error| self.told(error))?;
         start.extend(first.unwrap_or_default());
         let rest = stream::try_unfold((self.clone(), export), move |(access, export)| async move {
-            let (part, export) = access.next_part(export, format).await.inspect_err(|error| {
-                tracing::warn!(error = crate::describe(error), "an export was broken off");
-            })?;
+            // A download that has begun is not broken off because others are reading.
+            let turn = access.shared.turns.slow.turn_however_late().await;
+            let (part, export) =
+                access.next_part(turn, export, format).await.inspect_err(|error| {
+                    tracing::warn!(error = crate::describe(error), "an export was broken off");
+                })?;
             anyhow::Ok(part.map(|part| (Bytes::from(part), (access, export))))
         });
         let (media_type, file) = match format {
@@ -93,11 +98,12 @@ impl Access {
 
     async fn next_part(
         &self,
+        turn: Turn,
         mut export: Export,
         format: Format,
     ) -> anyhow::Result<(Option<Vec<u8>>, Export)> {
         let step = async move { export.next().await.map(|page| (page, export)) };
-        let (page, export) = self.shared.turns.slow.run(Box::pin(step)).await??;
+        let (page, export) = turn.run(Box::pin(step)).await??;
         let Some(mut page) = page else { return Ok((None, export)) };
         // A bundle brings along the erasure of a record that lost its tenant meanwhile.
         page.retain(|record| self.sees(&record.event));

@@ -1,14 +1,15 @@
 //! What a request passes before its handler: the token's role, the names of its parameters, and its body's limits.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, BodyDataStream, HttpBody};
 use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
-use futures_util::TryStreamExt;
+use futures_util::stream::Fuse;
+use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::Semaphore;
 use utoipa::openapi::path::{Operation, ParameterIn};
 use utoipa::openapi::{Content, Ref, RefOr, ResponseBuilder};
@@ -16,6 +17,7 @@ use utoipa_axum::router::UtoipaMethodRouter;
 
 use super::input;
 use crate::http::problem::PROBLEM_JSON;
+use crate::http::turns::Turn;
 use crate::http::{Access, Problem, Shared};
 
 /// An event's 8 MiB of data fit as base64 too.
@@ -26,12 +28,13 @@ const SMALL_BODY_BYTES: usize = 64 << 10;
 const MAX_HELD_BYTES: usize = 256 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
-const ERRORS: [(&str, &str); 7] = [
+const ERRORS: [(&str, &str); 8] = [
     ("400", "A parameter or the body is unknown or malformed"),
     ("401", "There is no token, or it is unknown"),
     ("403", "The token's role, tenant or sources do not allow it"),
     ("404", "There is no such thing, or this process has no outbox or no trail"),
     ("409", "The trail, its key or a checkpoint is not as it should be; an operator must look"),
+    ("429", "Other reads kept this one waiting for too long"),
     ("503", "The database is unavailable, or too slow"),
     ("default", "Another error, such as a body that is too large or too slow"),
 ];
@@ -77,7 +80,7 @@ impl Gate {
                 // A stranger's body is never read.
                 need.check(&access)?;
                 input::check_target(request.uri(), &names)?;
-                with_body(&room, need.most_bytes(), request, next).await
+                with_body(room, need.most_bytes(), request, next).await
             }
         };
         let handler = handler.route_layer(from_fn_with_state(self.shared.clone(), check));
@@ -135,7 +138,7 @@ impl Need {
 
 /// Runs the handler once the whole body is here.
 async fn with_body(
-    room: &Semaphore,
+    room: Arc<Semaphore>,
     (most, in_words): (usize, &'static str),
     request: Request,
     next: Next,
@@ -143,25 +146,55 @@ async fn with_body(
     let (parts, body) = request.into_parts();
     let too_large =
         || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over {in_words}"));
-    let size = body.size_hint().exact().unwrap_or(most as u64);
-    if size > most as u64 {
+    let announced = body.size_hint().exact();
+    if announced > Some(most as u64) {
         return Err(too_large());
     }
-    let _held = if size > SMALL_BODY_BYTES as u64 {
-        room.acquire_many(size as u32).await.ok()
-    } else {
-        None
+    let (mut chunks, mut left) = (body.into_data_stream().fuse(), BODY_DEADLINE);
+    let mut whole = Vec::new();
+    // Only a chunked body's start tells whether it is small.
+    if announced.is_none() {
+        read_past(SMALL_BODY_BYTES, &mut chunks, &mut whole, &mut left).await?;
+    }
+    let unannounced = if whole.len() > SMALL_BODY_BYTES { most } else { whole.len() };
+    let size = announced.map_or(unannounced, |size| size as usize);
+    let held = match size > SMALL_BODY_BYTES {
+        true => room.acquire_many_owned(size as u32).await.ok().map(Turn::of),
+        false => None,
     };
-    let chunks = body.into_data_stream().map_err(|_| Problem::bad_request("the body was cut off"));
-    let whole = chunks.try_fold(Vec::new(), async |mut whole, chunk| {
-        whole.extend_from_slice(&chunk);
-        if whole.len() > most { Err(too_large()) } else { Ok(whole) }
-    });
-    let whole = tokio::time::timeout(BODY_DEADLINE, whole).await.map_err(|_| {
-        Problem::new(
-            StatusCode::REQUEST_TIMEOUT,
-            format_args!("the body did not arrive within {BODY_DEADLINE:?}"),
-        )
-    })??;
-    Ok(next.run(Request::from_parts(parts, Body::from(whole))).await)
+    whole.reserve_exact(size.saturating_sub(whole.len()));
+    read_past(most, &mut chunks, &mut whole, &mut left).await?;
+    if whole.len() > most {
+        return Err(too_large());
+    }
+    let answer = next.run(Request::from_parts(parts, Body::from(whole)));
+    match held {
+        // Its events stay in memory until their commit, even if the client hangs up.
+        Some(held) => Ok(held.run(answer).await?),
+        None => Ok(answer.await),
+    }
+}
+
+/// Reads until the body ends or `whole` is over `size`, and takes the time from what is `left`.
+async fn read_past(
+    size: usize,
+    chunks: &mut Fuse<BodyDataStream>,
+    whole: &mut Vec<u8>,
+    left: &mut Duration,
+) -> Result<(), Problem> {
+    let started = Instant::now();
+    let read = async {
+        while whole.len() <= size
+            && let Some(chunk) = chunks.try_next().await?
+        {
+            whole.extend_from_slice(&chunk);
+        }
+        Ok::<_, axum::Error>(())
+    };
+    let read = tokio::time::timeout(*left, read).await.map_err(|_| {
+        let detail = format!("the body did not arrive within {BODY_DEADLINE:?}");
+        Problem::new(StatusCode::REQUEST_TIMEOUT, detail)
+    })?;
+    *left = left.saturating_sub(started.elapsed());
+    read.map_err(|_| Problem::bad_request("the body was cut off"))
 }

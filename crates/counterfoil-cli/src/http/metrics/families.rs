@@ -19,12 +19,13 @@ const OTHER: &str = "(other)";
 const NONE: &str = "(none)";
 
 pub(super) fn sheet(config: &Config, meter: &Meter, reading: &Reading) -> Sheet {
+    let Reading { databases, status: all } = reading;
     let mut sheet = Sheet::default();
     sheet
         .gauge("build_info", "Always 1, with the version as a label.")
         .add(&[("version", env!("CARGO_PKG_VERSION"))], 1);
-    sheet.gauge("healthy", "Whether status finds no problem.").all(&[], reading.is_healthy());
-    for &(database, was_read) in &reading.databases {
+    sheet.gauge("healthy", "Whether status finds no problem.").all(&[], all.healthy);
+    for &(database, was_read) in databases {
         sheet
             .gauge("database_up", "Whether the database could be read for this scrape.")
             .all(&[("database", database)], was_read);
@@ -32,7 +33,7 @@ pub(super) fn sheet(config: &Config, meter: &Meter, reading: &Reading) -> Sheet 
     for (destination, counts) in meter.read() {
         sends(&mut sheet, &destination, counts);
     }
-    for status in &reading.destinations {
+    for status in &all.destinations {
         let mut named = config.destinations.values().flat_map(|destination| &destination.topics);
         let is_named = !status.topic.contains('*') && named.any(|topic| *topic == status.topic);
         backlog(&mut sheet, status, if is_named { &status.topic } else { OTHER });
@@ -40,13 +41,13 @@ pub(super) fn sheet(config: &Config, meter: &Meter, reading: &Reading) -> Sheet 
             destination(&mut sheet, name, status);
         }
     }
-    for (index, status) in reading.consumers.iter().enumerate() {
+    for (index, status) in all.consumers.iter().enumerate() {
         consumer(&mut sheet, if index < MAX_CONSUMERS { &status.name } else { OTHER }, status);
     }
-    if let Some(watched) = &reading.watches {
-        watches(&mut sheet, watched);
+    if all.source.is_some() {
+        watches(&mut sheet, &all.watches);
     }
-    if let Some(status) = &reading.trail {
+    if let Some(status) = &all.trail {
         trail(&mut sheet, status);
         for name in config.inputs.keys().chain(status.input_errors.keys()) {
             sheet

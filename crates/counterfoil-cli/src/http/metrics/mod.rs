@@ -33,12 +33,12 @@ pub(super) fn route() -> MethodRouter<Arc<Shared>> {
 
 async fn scrape(shared: Arc<Shared>, kept: Kept) -> Result<impl IntoResponse, StatusCode> {
     let mut kept = kept.lock_owned().await;
-    // In a task of its own, or each client that hangs up would cost a reading and a connection.
+    // In a task of its own, or each client that hangs up would cost a reading.
     let page = tokio::spawn(async move {
         let (page, fresh_until) = &mut *kept;
         let started = Instant::now();
         if started >= *fresh_until {
-            let reading = Reading::take(&shared.config, &shared.databases).await;
+            let reading = Reading::take(&shared.readings).await;
             *page = families::sheet(&shared.config, &shared.meter, &reading).into_text().into();
             *fresh_until =
                 Instant::now() + (started.elapsed() * 4).clamp(FRESH_AT_LEAST, FRESH_AT_MOST);

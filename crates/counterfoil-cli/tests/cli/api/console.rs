@@ -1,12 +1,15 @@
 //! The console without a browser: who gets which route, sessions and forms. tests/console has the browser's side.
 
 use counterfoil_testkit::{Postgres, Process, Proxy, eventually};
+use futures_util::future::join_all;
 use reqwest::header::HeaderMap;
 use reqwest::redirect::Policy;
 use reqwest::{Client, Method};
 use serde_json::json;
+use sqlx::{Connection, PgConnection};
 
 use super::{Api, client};
+use crate::hook::Hook;
 use crate::support::*;
 
 /// Each route, with its status for an operator, a reader, and acme's reader. Event `a` is acme's, and `b` is not.
@@ -250,6 +253,38 @@ async fn a_message_that_is_no_event_is_found_and_discarded() {
     let page = browser.send(&format!("POST /inbox/discard{discard}"), "count=1&reason=junk").await;
     assert_eq!(page.status, 303, "{page:?}");
     browser.until("GET /", "Nothing needs attention").await;
+}
+
+#[tokio::test]
+async fn slow_searches_hold_up_neither_the_overview_nor_the_status() {
+    let (database, hook) = (postgres().await, Hook::start(|_| 422).await);
+    let hook = format!("[destinations.hook]\nurl = '{}'\ntopics = ['audit']", hook.url);
+    let api = Api::start(&(relay_config(&database, "trail:") + &hook)).await;
+    api.fill([json!({ "id": "e1", "type": "t", "actor": "slow" })], 1).await;
+    api.until("/destinations/1/failed", 1).await;
+    // Only a search for that actor waits for the lock.
+    let slow_down = "SELECT pg_advisory_lock(1); ALTER TABLE counterfoil.trail RENAME TO plain;
+        CREATE VIEW counterfoil.trail AS SELECT * FROM counterfoil.plain
+        WHERE CASE WHEN current_query() LIKE '%''slow''%' THEN pg_advisory_xact_lock_shared(1)::text = '' ELSE true END";
+    let mut lock = PgConnection::connect(&database).await.unwrap();
+    sqlx::raw_sql(slow_down).execute(&mut lock).await.unwrap();
+
+    let searches = join_all((0..5).map(|_| api.get("auditor", "trail/search?actor=slow")));
+    let meanwhile = async {
+        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory' AND query LIKE '%slow%'";
+        eventually("the searches to wait", async || {
+            sqlx::query_scalar::<_, i64>(waiting).fetch_one(&mut lock).await.unwrap() == 3
+        })
+        .await;
+        assert_mentions(&api.get("auditor", "/").await.ok(), &["hook rejected 1 event", "422"]);
+        for path in ["status", "/readyz", "/integrity", "/event?id=e1"] {
+            api.get("auditor", path).await.ok();
+        }
+        assert_mentions(&api.get("", "/metrics").await.ok(), &["trail_records 1"]);
+        lock.close().await.unwrap();
+    };
+    let (found, ()) = tokio::join!(searches, meanwhile);
+    assert!(found.into_iter().all(|page| page.column("id") == json!(["e1"])));
 }
 
 #[tokio::test]

@@ -1,14 +1,22 @@
 //! Bad requests, slow clients and a stop.
 
+use std::time::Duration;
+
 use counterfoil_testkit::eventually;
-use sqlx::{Connection, PgConnection};
+use sqlx::{Connection, PgConnection, SqliteConnection};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::*;
 
 const INGEST: &str = "POST /api/v1/trail/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer any-secret\r\n\
                       ce-id: 1\r\nce-source: s\r\nce-type: t\r\n";
+const CONTINUE: &str = "HTTP/1.1 100 Continue\r\n\r\n";
+/// Less than a body's deadline, whose end would make room too.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// How long something that must not happen is given to.
+const MOMENT: Duration = Duration::from_millis(300);
 
 async fn open(api: &Api, start: &str) -> TcpStream {
     let mut stream = TcpStream::connect(("127.0.0.1", api.port)).await.unwrap();
@@ -19,8 +27,7 @@ async fn open(api: &Api, start: &str) -> TcpStream {
 /// All that comes until the server hangs up.
 async fn rest(mut stream: TcpStream) -> String {
     let mut text = String::new();
-    let read =
-        tokio::time::timeout(std::time::Duration::from_secs(120), stream.read_to_string(&mut text));
+    let read = timeout(Duration::from_secs(120), stream.read_to_string(&mut text));
     _ = read.await.expect("the connection stayed open");
     text
 }
@@ -37,6 +44,7 @@ async fn every_refusal_is_a_problem_that_names_its_cause() {
         ("trail/search?entity=a&entity=b", 400, "duplicate"),
         ("trail/search?entity=a%00", 400, "NUL"),
         ("trail/search?after=x", 400, "`next`"),
+        ("trail/search?after=1:-99999999999999999", 400, "`next`"),
         ("trail/export?format=xml", 400, "csv"),
         ("trail/records/-1", 400, "-1"),
         ("trail/records/18446744073709551615", 404, "no record"),
@@ -102,7 +110,7 @@ async fn readers_that_crowd_or_hang_up_leave_the_database_to_the_relay() {
     let mut watch = PgConnection::connect(&database).await.unwrap();
     sqlx::raw_sql("BEGIN; LOCK counterfoil.trail").execute(&mut lock).await.unwrap();
     let ask = |path| {
-        let patience = std::time::Duration::from_millis(100);
+        let patience = Duration::from_millis(100);
         api.request(Method::GET, "acme", path).timeout(patience).send()
     };
     for _ in 0..12 {
@@ -119,6 +127,36 @@ async fn readers_that_crowd_or_hang_up_leave_the_database_to_the_relay() {
 }
 
 #[tokio::test]
+async fn large_bodies_keep_their_room_until_their_commit_and_small_ones_need_none() {
+    let api = Api::start("trail.database = 'sqlite://app.db'").await;
+    let announce = async |size: usize| {
+        open(&api, &format!("{INGEST}Expect: 100-continue\r\nContent-Length: {size}\r\n\r\n")).await
+    };
+    let is_let_in = async |stream: &mut TcpStream, patience| {
+        timeout(patience, stream.read_exact(&mut [0; CONTINUE.len()])).await.is_ok()
+    };
+    let (large, mut held) = ((64 << 10) + 1, Vec::new());
+    for size in [16 << 20; 15].into_iter().chain([(16 << 20) - large, large]) {
+        held.push(announce(size).await);
+        assert!(is_let_in(held.last_mut().unwrap(), PATIENCE).await);
+    }
+    let chunked = "Connection: close\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n";
+    let small = timeout(PATIENCE, rest(open(&api, &format!("{INGEST}{chunked}")).await)).await;
+    assert_mentions(&small.unwrap(), &[" 200 "]);
+
+    let url = format!("sqlite://{}", api.site.path("app.db").display());
+    let mut lock = SqliteConnection::connect(&url).await.unwrap();
+    sqlx::raw_sql("BEGIN IMMEDIATE").execute(&mut lock).await.unwrap();
+    let (mut last, mut next) = (held.pop().unwrap(), announce(large).await);
+    last.write_all(&vec![b'x'; large]).await.unwrap();
+    assert!(!is_let_in(&mut next, MOMENT).await);
+    drop(last);
+    assert!(!is_let_in(&mut next, MOMENT).await);
+    lock.close().await.unwrap();
+    assert!(is_let_in(&mut next, PATIENCE).await);
+}
+
+#[tokio::test]
 async fn clients_that_stall_in_their_headers_are_dropped() {
     let api = Api::whole("sqlite://app.db").await;
     let stalled = open(&api, "GET /healthz HTTP/1.1\r\nHo").await;
@@ -131,7 +169,7 @@ async fn a_stop_lets_a_request_end_and_signs_what_it_added() {
     let mut api = Api::whole("sqlite://app.db").await;
     let mut request =
         open(&api, &format!("{INGEST}Expect: 100-continue\r\nContent-Length: 4\r\n\r\n")).await;
-    request.read_exact(&mut [0; b"HTTP/1.1 100 Continue\r\n\r\n".len()]).await.unwrap();
+    request.read_exact(&mut [0; CONTINUE.len()]).await.unwrap();
     let port = api.port;
     let late = async {
         eventually("the port to close", async || {
