@@ -90,16 +90,10 @@ async fn a_compacted_topic_rejects_only_the_event_without_an_entity() {
     let kafka = &shared().await.kafka;
     create_topic(kafka, "compacted", 1, &[("cleanup.policy", "compact")]).await;
     let events = [event(0), Event::new("keyless").data("{}"), event(2)];
-    // The wait puts them into one record batch, which Kafka refuses as a whole. That is no outage.
+    // The wait puts them into one record batch, which Kafka refuses as a whole.
     let endpoint = Endpoint::new(kafka.url()).subject("compacted").option("linger.ms", "200");
     let destination = KafkaDestination::new(&endpoint).unwrap();
-    eventually("one answer that is no outage", async || {
-        let outcomes = send(&destination, events.clone()).await;
-        let is_outage =
-            outcomes.iter().any(|outcome| matches!(outcome, Outcome::Unavailable { .. }));
-        !is_outage && rejected(&outcomes, "entity") == [1]
-    })
-    .await;
+    assert_eq!(rejected(&settle(&destination, events).await, "entity"), [1]);
 }
 
 #[tokio::test]

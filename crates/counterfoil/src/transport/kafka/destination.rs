@@ -246,7 +246,7 @@ fn judge(error: &KafkaError, topic: &str, health: &Health) -> Answer {
         _ if too_large => {
             format!("the event is too big for Kafka topic {topic}; raise its max.message.bytes")
         }
-        // The second is for a sound record in the batch of an invalid one. Sent alone, it passes.
+        // A sound record in the batch of an invalid one may get either code. Sent alone, it passes.
         Some(Code::InvalidRecord | Code::InvalidDifferentRecord) => {
             format!("Kafka topic {topic} refuses the record; a compacted topic needs an entity")
         }
