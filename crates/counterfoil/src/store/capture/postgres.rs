@@ -40,7 +40,7 @@ pub(super) async fn table(session: &mut Session, name: &str) -> Result<Option<Ta
     let Some((oid, name, quoted, partitioned)) = found else { return Ok(None) };
     let columns = sql!(
         "SELECT CAST(attname AS text) AS name, format_type(atttypid, atttypmod) AS type FROM pg_attribute
-         WHERE attrelid = CAST(? AS oid) AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+         WHERE attrelid = CAST(? AS oid) AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v' ORDER BY attnum",
         oid,
     );
     let key = sql!(

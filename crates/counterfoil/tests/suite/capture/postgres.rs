@@ -248,3 +248,29 @@ async fn a_watch_survives_a_dump_and_restore() {
         .await;
     assert_eq!(site.changes().await[0][3], json!({ "id": 1, "state": "open", "tax_id": "***" }));
 }
+
+#[tokio::test]
+async fn a_generated_column_has_its_value_or_is_left_out() {
+    let site = Site::postgres().await;
+    let generated = "integer GENERATED ALWAYS AS (id * 2)";
+    // From version 18 on, such a column is virtual unless it is declared STORED.
+    let has_virtual =
+        site.number("SELECT current_setting('server_version_num')::bigint").await >= 180_000;
+    let usual = if has_virtual { "" } else { "STORED" };
+    let create = format!(
+        "CREATE TABLE t (id integer PRIMARY KEY, a {generated} {usual}, b {generated} STORED)"
+    );
+    site.watch(&create, Watch::new("t")).await;
+    site.sql("INSERT INTO t VALUES (1)").await;
+    assert_eq!(site.condition().await, Condition::Watching);
+    let first = data(&site.last_change().await)["current"].take();
+    site.sql(&format!("DELETE FROM t; ALTER TABLE t ADD c {generated} {usual}, ADD d text; INSERT INTO t VALUES (1)")).await;
+    let second = data(&site.last_change().await)["current"].take();
+    let expected = match has_virtual {
+        true => json!([{ "id": 1, "b": 2 }, { "id": 1, "b": 2, "d": null }]),
+        false => {
+            json!([{ "id": 1, "a": 2, "b": 2 }, { "id": 1, "a": 2, "b": 2, "c": 2, "d": null }])
+        }
+    };
+    assert_eq!(json!([first, second]), expected);
+}

@@ -45,12 +45,15 @@ CREATE FUNCTION counterfoil.slots(relation regclass) RETURNS text[] LANGUAGE plp
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   names text[] := '{}';
+  -- A trigger sees NULL in a virtual column, so it counts as dropped.
+  virtuals smallint[] := ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = relation AND attgenerated = 'v');
   name text;
 BEGIN
   FOR number IN 1 .. 1600 LOOP
     name := (pg_identify_object_as_address('pg_class'::regclass, relation, number)).object_names[3];
     EXIT WHEN name IS NULL;
-    names[number] := CASE WHEN has_column_privilege(relation, number::smallint, 'SELECT') IS NOT NULL THEN name END;
+    names[number] := CASE WHEN has_column_privilege(relation, number::smallint, 'SELECT') IS NOT NULL
+                           AND number <> ALL (virtuals) THEN name END;
   END LOOP;
   RETURN names;
 END $$;
@@ -63,7 +66,7 @@ BEGIN
   RETURN array_remove(counterfoil.slots(relation), NULL) = names
     -- Any other change of type fails a trigger's statement or does no harm. This one would shift times.
     AND ARRAY(SELECT attname::text FROM pg_attribute
-              WHERE attrelid = relation AND atttypid = 'timestamptz'::regtype ORDER BY attnum) = instants;
+              WHERE attrelid = relation AND atttypid = 'timestamptz'::regtype AND attgenerated <> 'v' ORDER BY attnum) = instants;
 END $$;
 
 CREATE FUNCTION counterfoil.hmac(message bytea) RETURNS bytea LANGUAGE sql STABLE
