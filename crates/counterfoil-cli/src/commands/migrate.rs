@@ -1,11 +1,14 @@
 //! `counterfoil migrate`.
 
 use anyhow::{Context, Result};
+use counterfoil::doctor::Level;
+use counterfoil::trail::Trail;
 use counterfoil::{Role, Setup};
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
-use crate::config::Config;
-use crate::output;
+use crate::config::{Config, Databases, wrong};
+use crate::{output, wiring};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,6 +30,28 @@ fn granting<'a>(setup: Setup, grants: impl Iterator<Item = &'a (String, Role)>) 
     grants.fold(setup, |setup, (login, role)| setup.grant(login, *role))
 }
 
+/// Stops a deployment at a setting that `run` would refuse, while the old relay still runs.
+fn check_settings(config: &Config, databases: &Databases) -> Result<()> {
+    let mut findings = config.http.iter().flat_map(|http| http.examine());
+    if let Some(failure) = findings.find(|finding| finding.level == Level::Failure) {
+        let (problem, fix) = (failure.message, failure.fix.unwrap_or_default());
+        return Err(wrong(format_args!("{problem}; {fix}")));
+    }
+    // The schema's owner may work where the relay's certificates and credentials are not.
+    if config.check_files().is_err() {
+        return databases
+            .outbox
+            .iter()
+            .try_for_each(|outbox| wiring::outbox(config, outbox).map(drop));
+    }
+    if let Some(outbox) = &databases.outbox {
+        wiring::relay(config, outbox, databases.trail.as_ref())?;
+    }
+    let never = CancellationToken::new();
+    let inputs = |trail| wiring::inputs(config, &Trail::new(trail), &never, &never).map(drop);
+    databases.trail.iter().try_for_each(inputs)
+}
+
 pub(super) async fn run(args: Args, config: &Config, json: bool) -> Result<()> {
     let setup = granting(config.setup.clone(), args.grant.iter());
     if args.print {
@@ -35,6 +60,7 @@ pub(super) async fn run(args: Args, config: &Config, json: bool) -> Result<()> {
         return output::sql(&sql, json);
     }
     let databases = config.connect().await?;
+    check_settings(config, &databases)?;
     let mut migrated = false;
     if let Some(outbox) = &databases.outbox {
         migrated |= outbox.migrate(&setup).await?;
