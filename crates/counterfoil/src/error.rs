@@ -61,6 +61,10 @@ impl Error {
         self
     }
 
+    pub(crate) fn reworded(self, message: impl fmt::Display) -> Error {
+        Error { message: clean(&message.to_string()), ..self }
+    }
+
     pub(crate) fn at(self, index: usize) -> Error {
         let is_one_event = matches!(self.kind, ErrorKind::Invalid | ErrorKind::Conflict);
         Error { index: is_one_event.then_some(index), ..self }

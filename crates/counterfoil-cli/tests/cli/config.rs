@@ -110,13 +110,30 @@ async fn a_wrong_config_is_named_and_changes_nothing() {
         (plus("[trail.inputs.a]\nurl = 'file:x'"), &["[trail.inputs.a]", "`url`"]),
         (to("127.0.0.1:1"), &["[destinations.audit]", "`url`", "nats://"]),
         (to("nats://127.0.0.1:port"), &["[destinations.audit]", "`url`"]),
+        (plus("[http]\nlisten = 'here'"), &["`http.listen`"]),
         (format!("source = 'my app'\n{}", plus("")), &["`source`"]),
     ];
     for (config, words) in cases {
         let site = Site::with(&config);
-        site.run("run --until-idle").await.refused(2, words);
-        assert!(!site.path("app.db").exists(), "{config}");
+        for command in ["run --until-idle", "migrate"] {
+            site.run(command).await.refused(2, words);
+            assert!(!site.path("app.db").exists(), "{config}");
+        }
     }
+}
+
+#[tokio::test]
+async fn migrate_needs_none_of_the_relays_files() {
+    let config = relay_config("sqlite://app.db", "https://localhost:1") + "tls.ca = 'absent.pem'\n";
+    Site::with(&config).ok("migrate").await;
+    Site::with(&(config + "batch_size = 0")).run("migrate").await.refused(2, &["`batch_size`"]);
+}
+
+#[tokio::test]
+async fn a_mistyped_pgsslmode_is_refused() {
+    let site = Site::empty().env("PGSSLMODE", "verify_full");
+    let status = format!("status --database {}", postgres().await);
+    site.run(&status).await.refused(2, &["PGSSLMODE"]);
 }
 
 const SECRET: &str = "c3dvcmRmaXNoc3dvcmRmaXNoc3dvcmRmaXNo";

@@ -35,7 +35,7 @@ async fn a_relay_does_all_that_run_and_an_operator_do_and_a_reader_sees_it() {
         hook.url,
         nats.url()
     ));
-    site.run("run --until-idle").await.refused(1, &["permission denied", "migrate --grant"]);
+    site.run("run --until-idle").await.refused(1, &["permission denied", "is to own the schema"]);
     site.ok(&format!("migrate --database {as_owner}")).await;
     site.run("status").await.refused(1, &["permission denied", "migrate --grant"]);
     let grants = format!("--grant {writer}=writer --grant {relay}=relay --grant {reader}=reader");

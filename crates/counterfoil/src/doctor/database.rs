@@ -36,7 +36,9 @@ impl Doctor {
         let query = url.split_once('?').map_or("", |(_, query)| query);
         let tls_files = url::form_urlencoded::parse(query.as_bytes()).into_owned();
         let tls_files = tls_files.filter(|(name, value)| {
-            matches!(&**name, "sslrootcert" | "sslcert" | "sslkey") && !value.contains("-----BEGIN")
+            matches!(&**name, "sslrootcert" | "sslcert" | "sslkey")
+                && value != "system"
+                && !value.contains("-----BEGIN")
         });
         Ok(Doctor { database: Database::for_looking(url)?, tls_files: tls_files.collect() })
     }

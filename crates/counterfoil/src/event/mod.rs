@@ -153,4 +153,8 @@ impl Event {
             ..self
         }
     }
+
+    pub(crate) fn payload_size(&self) -> usize {
+        self.data.as_ref().map_or(0, String::len) + self.bytes.as_ref().map_or(0, Bytes::len)
+    }
 }

@@ -92,7 +92,8 @@ impl Inbox {
     /// From then on, claiming such an event is an error, because nobody can tell whether it is new.
     /// Claims that were made without a time stay, and pruning stops short of any event that waits in the inbox.
     pub async fn prune(&self, consumer: &str, age: Duration, request: Request<'_>) -> Result<u64> {
-        let mut session = self.database.begin().await?.within(Duration::from_secs(120));
+        let mut session = self.database.session().await?.within(Duration::from_secs(120));
+        session.begin().await?;
         session.lock_inbox(consumer).await?;
         if !session.knows_consumer(consumer).await? {
             session.commit().await?;

@@ -86,8 +86,7 @@ impl Outbox {
         loop {
             let (mut chunk, mut budget) = (Vec::new(), Budget::new(4 << 20));
             while let Some(event) = events.next().transpose()? {
-                let payload = event.data.as_ref().map_or(0, String::len)
-                    + event.bytes.as_ref().map_or(0, |bytes| bytes.len());
+                let payload = event.payload_size();
                 chunk.push(event);
                 if !budget.admits(payload as i64 + 2048) {
                     break;

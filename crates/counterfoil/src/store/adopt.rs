@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use super::sql::{literal, quoted, sql};
-use super::{Dialect, Session, Table};
+use super::{Dialect, Session, Table, if_denied};
 use crate::Result;
 
 /// Where a row goes whose `aggregatetype` cannot be a topic. Refusing it would fail the writer.
@@ -121,6 +121,8 @@ END;"
         if self.dialect() == Dialect::Postgres {
             self.execute(sql!("SET LOCAL lock_timeout = '2s'")).await?;
         }
-        self.run::<()>(script).await.map(drop)
+        let fix = "do it as the owner of the schema counterfoil, after `GRANT TRIGGER` on the table to \
+                   that login. To undo or repeat an adoption, it must own the table";
+        self.run::<()>(script).await.map(drop).map_err(|error| if_denied(error, fix))
     }
 }

@@ -4,12 +4,11 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use sqlx::postgres::PgConnectOptions;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
+use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{Connection as _, PgConnection, SqliteConnection};
 use tokio::sync::{Notify, Semaphore};
 
-use super::session::{DEADLINE, within};
+use super::session::within;
 use super::sqlite::turns::Turns;
 use super::{Dialect, postgres, sqlite};
 use crate::logging::SharedOutageLog;
@@ -50,20 +49,22 @@ pub(super) struct Pool {
 }
 
 enum Options {
-    Postgres(Box<PgConnectOptions>),
-    Sqlite(Box<SqliteConnectOptions>),
+    Postgres { url: String },
+    Sqlite { options: Box<SqliteConnectOptions>, wal: bool },
 }
 
 pub(super) enum Connection {
-    Postgres(PgConnection),
-    Sqlite(SqliteConnection),
+    Postgres(PgConnection, postgres::Server),
+    Sqlite(SqliteConnection, sqlite::Wanted),
 }
 
 impl Connection {
     pub(super) async fn close(self) {
         let _ = match self {
-            Connection::Postgres(connection) => within(TRUSTED_REST, connection.close()).await,
-            Connection::Sqlite(connection) => within(TRUSTED_REST, connection.close()).await,
+            Connection::Postgres(connection, _) => within(TRUSTED_REST, connection.close()).await,
+            Connection::Sqlite(connection, _wanted) => {
+                within(TRUSTED_REST, connection.close()).await
+            }
         };
     }
 }
@@ -82,18 +83,23 @@ impl Database {
 
     /// Only checks the URL, for a database that may be down now.
     pub fn connect_later(url: &str) -> Result<Database> {
-        Database::new(url, |options| options.journal_mode(SqliteJournalMode::Wal))
+        Database::new(url, false)
     }
 
     /// A handle that leaves a SQLite file as it is. One opened read-only could not remove its WAL files.
     pub(crate) fn for_looking(url: &str) -> Result<Database> {
-        Database::new(url, |options| options.pragma("query_only", "ON"))
+        Database::new(url, true)
     }
 
-    fn new(url: &str, mode: fn(SqliteConnectOptions) -> SqliteConnectOptions) -> Result<Database> {
+    fn new(url: &str, only_looks: bool) -> Result<Database> {
         let options = match Dialect::of(url)? {
-            Dialect::Postgres => Options::Postgres(postgres::options(url)?.into()),
-            Dialect::Sqlite => Options::Sqlite(mode(sqlite::options(url)?).into()),
+            Dialect::Postgres => {
+                postgres::options(url).map(|_| Options::Postgres { url: url.into() })?
+            }
+            Dialect::Sqlite => {
+                let options = sqlite::options(url)?.pragma("query_only", only_looks.to_string());
+                Options::Sqlite { options: options.into(), wal: !only_looks }
+            }
         };
         Ok(Database(Arc::new(Pool {
             options,
@@ -136,25 +142,27 @@ impl Database {
 impl Pool {
     pub(super) fn dialect(&self) -> Dialect {
         match self.options {
-            Options::Postgres(_) => Dialect::Postgres,
-            Options::Sqlite(_) => Dialect::Sqlite,
+            Options::Postgres { .. } => Dialect::Postgres,
+            Options::Sqlite { .. } => Dialect::Sqlite,
         }
     }
 
     pub(super) async fn open(&self, create: bool) -> Result<Connection> {
         match &self.options {
-            Options::Postgres(options) => {
-                postgres::connect(options).await.map(Connection::Postgres)
+            Options::Postgres { url } => {
+                let (connection, server) = Box::pin(postgres::connect(url)).await?;
+                Ok(Connection::Postgres(connection, server))
             }
-            Options::Sqlite(options) => {
-                sqlite::connect(options, create, DEADLINE).await.map(Connection::Sqlite)
+            Options::Sqlite { options, wal } => {
+                let (connection, wanted) = sqlite::connect(options, create, *wal).await?;
+                Ok(Connection::Sqlite(connection, wanted))
             }
         }
     }
 
     pub(super) async fn reuse(&self) -> Option<Connection> {
         let (mut connection, rested) = lock(&self.idle).pop()?;
-        if let Connection::Postgres(postgres) = &mut connection
+        if let Connection::Postgres(postgres, _) = &mut connection
             && rested.elapsed() > TRUSTED_REST
             && within(TRUSTED_REST, postgres.ping()).await.is_err()
         {

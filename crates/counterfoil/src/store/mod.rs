@@ -114,24 +114,35 @@ fn damaged(what: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Damaged, format_args!("{what}; it was changed outside Counterfoil"))
 }
 
-const GRANT_FIX: &str = "as the schema's owner, run `counterfoil migrate --grant LOGIN=ROLE` with the role \
-                         writer, consumer, relay or reader. Only that owner can migrate, watch and adopt";
+fn refused(message: &str, fix: Option<&str>) -> String {
+    let fix = fix.map_or(String::new(), |fix| format!("; {fix}"));
+    format!("the database refused: {message}{fix}")
+}
+
+/// Names another `fix` if a right was missing, for work that no role allows.
+fn if_denied(error: Error, fix: &str) -> Error {
+    let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref());
+    let denial = cause.and_then(sqlx::Error::as_database_error).filter(|refusal| {
+        postgres::is_denial(&refusal.code().unwrap_or_default(), refusal.message())
+    });
+    match denial.map(|denial| refused(denial.message(), Some(fix))) {
+        Some(message) => error.reworded(message),
+        None => error,
+    }
+}
 
 /// Gives a driver's error its kind.
 pub(crate) fn classify(error: sqlx::Error) -> Error {
     let (kind, message) = match &error {
         sqlx::Error::Database(refusal) => {
             let (code, message) = (refusal.code().unwrap_or_default(), refusal.message());
-            let kind = match refusal.try_downcast_ref::<sqlx::postgres::PgDatabaseError>() {
-                Some(_) => postgres::kind_of(&code, message),
-                None => sqlite::kind_of(&code, message),
+            let (kind, fix) = match refusal.try_downcast_ref::<sqlx::postgres::PgDatabaseError>() {
+                Some(_) => (postgres::kind_of(&code, message), postgres::fix_for(&code, message)),
+                None => (sqlite::kind_of(&code, message), sqlite::fix_for(&code)),
             };
             match kind {
                 ErrorKind::Schema => return unmigrated().caused_by(error),
-                ErrorKind::Database if postgres::is_denial(&code, message) => {
-                    (kind, format!("the database refused: {message}; {GRANT_FIX}"))
-                }
-                ErrorKind::Database => (kind, format!("the database refused: {message}")),
+                ErrorKind::Database => (kind, refused(message, fix)),
                 _ => (kind, message.to_owned()),
             }
         }

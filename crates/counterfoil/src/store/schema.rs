@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::sql::{literal, sql};
-use super::{Database, Dialect, Role, Session, postgres, sqlite, unmigrated};
+use super::{Database, Dialect, Role, Session, if_denied, postgres, sqlite, unmigrated};
 use crate::event::{DEFAULT_TOPIC, check_name};
 use crate::{Error, ErrorKind, Result};
 
@@ -123,7 +123,11 @@ impl Database {
         session.begin().await?;
         session.lock("migrate").await?;
         let version = session.version().await?;
-        if version < VERSION || (version == VERSION && !setup.grants.is_empty()) {
+        if version == 0 && session.dialect() == Dialect::Postgres {
+            let (script, fix) =
+                (setup.script(Dialect::Postgres, 0)?, session.how_to_create().await?);
+            session.run::<()>(script).await.map_err(|error| if_denied(error, &fix))?;
+        } else if version < VERSION || (version == VERSION && !setup.grants.is_empty()) {
             session.run::<()>(setup.script(session.dialect(), version)?).await?;
         }
         let stored = session.settings().await?.source;
@@ -168,6 +172,20 @@ impl Session {
 
     pub(crate) async fn set_retention(&mut self, retention: Duration) -> Result<()> {
         self.execute(sql!("UPDATE counterfoil.settings SET retention_us = ?", retention)).await
+    }
+
+    /// What would let this login make the schema on PostgreSQL, or fill an empty one.
+    async fn how_to_create(&mut self) -> Result<String> {
+        let grant = self.column::<String>(sql!(
+            "SELECT CASE WHEN to_regnamespace('counterfoil') IS NULL
+                         THEN format('GRANT CREATE ON DATABASE %I TO %I', current_database(), current_user)
+                         ELSE format('ALTER SCHEMA counterfoil OWNER TO %I', current_user) END"
+        ));
+        Ok(format!(
+            "run `counterfoil migrate` as the login that is to own the schema. If that is this one, \
+             an administrator must first run `{}`",
+            grant.await?.concat()
+        ))
     }
 
     async fn may_rename(&mut self) -> Result<bool> {

@@ -50,9 +50,8 @@ impl Session {
         let rows: Vec<SealRow> = match self.dialect() {
             // One round trip and one transaction: this is the relay's poll.
             Dialect::Postgres => {
-                let poll = format!(
-                    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT * FROM counterfoil.poll({number}, {MAX_SEALS_AT_ONCE})"
-                );
+                let poll = self.opening("SET TRANSACTION ISOLATION LEVEL READ COMMITTED;", "")
+                    + &format!("SELECT * FROM counterfoil.poll({number}, {MAX_SEALS_AT_ONCE})");
                 self.run(poll).await?
             }
             Dialect::Sqlite => {

@@ -63,7 +63,7 @@ impl Database {
     pub(crate) async fn snapshot(&self) -> Result<Session> {
         let mut session = self.session().await?;
         session.in_transaction = true;
-        session.run::<()>(session.pick(postgres::BEGIN_SNAPSHOT, "BEGIN").into()).await?;
+        session.run::<()>(session.opening(postgres::BEGIN_SNAPSHOT, "BEGIN")).await?;
         Ok(session)
     }
 }
@@ -88,8 +88,9 @@ impl Session {
         }
     }
 
-    /// Changes how long each statement may take.
+    /// Changes how long each statement may take. The server is told when a transaction begins.
     pub(crate) fn within(mut self, deadline: Duration) -> Session {
+        debug_assert!(!self.in_transaction);
         self.deadline = deadline;
         self
     }
@@ -100,7 +101,7 @@ impl Session {
             self.turn = Some(turn.map_err(|_| too_slow(self.deadline))?);
         }
         self.in_transaction = true;
-        self.run::<()>(self.pick(postgres::BEGIN, "BEGIN IMMEDIATE").into()).await.map(drop)
+        self.run::<()>(self.opening(postgres::BEGIN, "BEGIN IMMEDIATE")).await.map(drop)
     }
 
     pub(crate) async fn commit(&mut self) -> Result<()> {
@@ -128,16 +129,19 @@ impl Session {
         self.pool.dialect()
     }
 
-    fn pick<T>(&self, postgres: T, sqlite: T) -> T {
-        match self.dialect() {
-            Dialect::Postgres => postgres,
-            Dialect::Sqlite => sqlite,
-        }
+    /// The text that starts a transaction, with the settings that it needs.
+    pub(super) fn opening(&self, postgres: &str, sqlite: &str) -> String {
+        let Some(Connection::Postgres(_, server)) = &self.connection else {
+            return sqlite.to_owned();
+        };
+        let mut text = postgres.to_owned();
+        server.settle(self.deadline, &mut text);
+        text
     }
 
     pub(super) async fn all<T: Row>(&mut self, statement: Sql) -> Result<Vec<T>> {
         let mut text =
-            String::from(if self.in_transaction { "" } else { self.pick(postgres::ALONE, "") });
+            if self.in_transaction { String::new() } else { self.opening(postgres::ALONE, "") };
         statement.render(self.dialect(), &mut text);
         self.run(text).await
     }
@@ -173,8 +177,8 @@ impl Session {
         Box::pin(async move {
             let (deadline, connection) = self.start();
             let connection = match connection {
-                Connection::Postgres(connection) => Borrowed::Postgres(connection),
-                Connection::Sqlite(connection) => Borrowed::Sqlite(connection),
+                Connection::Postgres(connection, _) => Borrowed::Postgres(connection),
+                Connection::Sqlite(connection, _) => Borrowed::Sqlite(connection),
             };
             let fetched = within(deadline, rows::fetch(connection, text, rows)).await;
             self.finish(fetched)
@@ -191,10 +195,10 @@ impl Session {
         debug_assert!(self.in_transaction);
         let (deadline, connection) = self.start();
         let inserted = match connection {
-            Connection::Postgres(connection) => {
+            Connection::Postgres(connection, _) => {
                 within(deadline, postgres::insert(connection, table, columns, rows)).await
             }
-            Connection::Sqlite(connection) => {
+            Connection::Sqlite(connection, _) => {
                 within(deadline, sqlite::insert(connection, table, columns, rows)).await
             }
         };
@@ -205,10 +209,10 @@ impl Session {
         debug_assert!(self.in_transaction);
         let (deadline, connection) = self.start();
         let staged = match connection {
-            Connection::Postgres(connection) => {
+            Connection::Postgres(connection, _) => {
                 tokio::time::timeout(deadline, postgres::stage(connection, events)).await
             }
-            Connection::Sqlite(connection) => {
+            Connection::Sqlite(connection, _) => {
                 tokio::time::timeout(deadline, sqlite::stage(connection, events)).await
             }
         };

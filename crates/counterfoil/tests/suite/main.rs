@@ -8,6 +8,7 @@ mod adopt;
 mod audit;
 mod capture;
 mod completeness;
+mod deadlines;
 mod delivery;
 #[cfg(all(feature = "nats", feature = "redis"))]
 mod inbox;
@@ -18,5 +19,6 @@ mod roles;
 mod schema;
 mod sealing;
 mod sealing_at_scale;
+mod servers;
 mod staging;
 mod trail;

@@ -1,6 +1,6 @@
 //! PostgreSQL over TLS, with a password or a client certificate.
 
-use counterfoil::Database;
+use counterfoil::{Database, Setup};
 use counterfoil_testkit::{Certificates, Postgres};
 
 use crate::support::{Site, event};
@@ -32,6 +32,8 @@ async fn events_flow_over_tls_with_scram_or_a_client_certificate() {
     };
     let refused = [
         (url("app:p%40ss%2Fword", "verify-full", &theirs), "certificate"),
+        (url("app:p%40ss%2Fword", "require", &theirs), "certificate"),
+        (url("app:p%40ss%2Fword", "prefer", &ours) + "&sslrootcert=system", "certificate"),
         (url("app:p%40ss%2Fword", "disable", &ours), "no encryption"),
         (url("app:wrong-word", "verify-full", &ours), "password authentication failed"),
         (url("client", "verify-full", &ours), "client certificate"),
@@ -45,6 +47,17 @@ async fn events_flow_over_tls_with_scram_or_a_client_certificate() {
     }
 
     Site::at(&url("app:p%40ss%2Fword", "verify-full", &ours)).await.stage([event("a", 1)]).await;
+    for mode in ["allow", "require"] {
+        Database::connect(&url("app:p%40ss%2Fword", mode, &ours)).await.unwrap();
+    }
+
+    // A file that is replaced counts from the next connection on.
+    let database =
+        Database::connect_later(&url("app:p%40ss%2Fword", "verify-full", &theirs)).unwrap();
+    database.check(&Setup::new()).await.unwrap_err();
+    std::fs::copy(&ours.ca, &theirs.ca).unwrap();
+    database.check(&Setup::new()).await.unwrap();
+
     let certificate =
         format!("&sslcert={}&sslkey={}", ours.client_cert.display(), ours.client_key.display());
     assert_eq!(

@@ -1,10 +1,14 @@
 //! What is particular to PostgreSQL. Staging and sealing are functions in its migrations.
 
-use futures_util::TryStreamExt;
-use sqlx::postgres::PgConnectOptions;
-use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection};
+mod server;
+mod url;
 
-use super::session::{Column, DEADLINE, within};
+use futures_util::TryStreamExt;
+pub(super) use server::{ALONE, BEGIN, BEGIN_SNAPSHOT, Server, connect};
+use sqlx::{AssertSqlSafe, PgConnection};
+
+pub(super) use self::url::options;
+use super::session::Column;
 use super::sql::Value;
 use super::{classify, events, migration};
 use crate::{Error, ErrorKind, Event, Result};
@@ -21,87 +25,41 @@ pub(super) const MIGRATIONS: &[&str] = &[migration!(
     "v1/privileges.sql"
 )];
 
-/// Every statement here is meant to walk an index. A queue's statistics are
-/// always stale, so the planner gets no other choice.
-macro_rules! by_index {
-    () => {
-        "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;"
-    };
-}
+/// A message to the server holds at most 1 GiB, and a larger one ends the connection.
+const MAX_STAGED_BYTES: usize = 1_000_000_000;
 
-/// Starts a lone statement, whatever the database's default isolation is.
-pub(super) const ALONE: &str =
-    concat!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED;", by_index!());
+const GRANT_FIX: &str = "as the schema's owner, run `counterfoil migrate --grant LOGIN=ROLE` with the role \
+                         writer, consumer, relay or reader. Only that owner can migrate, watch and adopt";
 
-/// The timeout ends the transaction of a client that froze while holding a lock. What is
-/// committed here is then acknowledged to others, so the commit must be on disk.
-pub(super) const BEGIN: &str = concat!(
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '3s';",
-    by_index!(),
-    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
-);
-
-pub(super) const BEGIN_SNAPSHOT: &str = concat!(
-    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '30s';",
-    by_index!()
-);
-
-const PARAMETERS: [&str; 12] = [
-    "sslmode",
-    "sslrootcert",
-    "sslcert",
-    "sslkey",
-    "host",
-    "hostaddr",
-    "port",
-    "dbname",
-    "user",
-    "password",
-    "application_name",
-    "options",
-];
-
-pub(super) fn options(url: &str) -> Result<PgConnectOptions> {
-    let wrong = |problem: &dyn std::fmt::Display| {
-        Error::config(format_args!("the database URL is wrong: {problem}"))
-    };
-    let url = url::Url::parse(url).map_err(|error| {
-        wrong(&format_args!("{error}; write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with the password percent-encoded"))
-    })?;
-    // sqlx would log an unknown parameter with its value and go on: a mistyped sslmode would mean no TLS.
-    if let Some((name, _)) = url.query_pairs().find(|(name, _)| !PARAMETERS.contains(&&**name)) {
-        return Err(wrong(&format_args!(
-            "it has the parameter `{name}`; the known ones are {}",
-            PARAMETERS.join(", ")
-        )));
-    }
-    let options = PgConnectOptions::from_url(&url).map_err(|error| wrong(&error))?;
-    let name = options.get_application_name().unwrap_or("counterfoil").to_owned();
-    // PgBouncer refuses extra_float_digits, and forgets named statements.
-    Ok(options
-        .application_name(&name)
-        .extra_float_digits(None)
-        .statement_cache_capacity(0)
-        .disable_statement_logging())
-}
-
-pub(super) async fn connect(options: &PgConnectOptions) -> Result<PgConnection> {
-    within(DEADLINE / 2, options.connect()).await.map_err(|error| {
-        let place = format_args!("{}:{}", options.get_host(), options.get_port());
-        Error::new(
-            ErrorKind::Database,
-            format_args!("cannot connect to PostgreSQL at {place}: {error}"),
-        )
-    })
-}
-
+/// Any refusal that is not named here may pass, or be mended while a relay waits.
 pub(super) fn kind_of(code: &str, message: &str) -> ErrorKind {
     match code {
         "22023" | "22P05" => ErrorKind::Invalid,
         "23505" if message.contains("already staged") => ErrorKind::Conflict,
-        "3F000" | "42P01" => ErrorKind::Schema,
+        "3F000" | "42P01" | "42883" if names_our_schema(message) => ErrorKind::Schema,
         _ => ErrorKind::Database,
     }
+}
+
+/// The message may be in any language, and about a table of the user's.
+fn names_our_schema(message: &str) -> bool {
+    let mut names = message.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '.');
+    names.any(|name| name.split('.').next() == Some("counterfoil"))
+}
+
+/// What to do about a refusal whose own message does not say.
+pub(super) fn fix_for(code: &str, message: &str) -> Option<&'static str> {
+    Some(match code {
+        _ if is_denial(code, message) => GRANT_FIX,
+        "55P03" | "57014" => "look in pg_stat_activity for a transaction that holds a lock",
+        "26000" | "42P05" => {
+            "behind PgBouncer, set its `max_prepared_statements`, or your pool's `statement_cache_capacity` to 0"
+        }
+        "08P01" if message.contains("startup parameter") && message.contains("options") => {
+            "PgBouncer takes no `options` or PGOPTIONS, so use ALTER ROLE … SET"
+        }
+        _ => return None,
+    })
 }
 
 /// The trail's guards raise the same code, and no grant gets past them.
@@ -157,6 +115,11 @@ const STAGE_MANY: &str = "
 /// Stages in one round trip, and returns the ids.
 pub(crate) async fn stage(connection: &mut PgConnection, events: &[Event]) -> Result<Vec<String>> {
     events::refuse_unsendable(events)?;
+    if events.iter().map(Event::payload_size).sum::<usize>() > MAX_STAGED_BYTES {
+        return Err(Error::invalid(
+            "the events' data is over the limit of 1 GB for one call; stage them in several",
+        ));
+    }
     macro_rules! bind_fields {
         ($statement:expr, $column:ident) => {
             sqlx::query_scalar($statement)

@@ -1,17 +1,17 @@
 //! What is particular to SQLite. The rules of staging are triggers in its migrations.
 
+mod file;
 pub(super) mod turns;
 
 use std::borrow::Cow;
-use std::time::{Duration, Instant};
 
-use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
+pub(super) use file::{Wanted, connect, options};
+use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
 
 use super::session::Column;
 use super::sql::Value;
 use super::{classify, events, migration};
-use crate::{Error, ErrorKind, Event, Result};
+use crate::{ErrorKind, Event, Result};
 
 pub(super) const MIGRATIONS: &[&str] = &[migration!(
     "v1/settings.sql",
@@ -43,60 +43,24 @@ pub(super) fn spell(text: &str) -> Cow<'_, str> {
         .into()
 }
 
-pub(super) fn options(url: &str) -> Result<SqliteConnectOptions> {
-    let options: SqliteConnectOptions = format!("sqlite{}", &url["sqlite".len()..])
-        .parse()
-        .map_err(|error| Error::config(format_args!("the database URL is wrong: {error}")))?;
-    if url.contains(":memory:")
-        || url.contains("mode=memory")
-        || options.get_filename().as_os_str().is_empty()
-    {
-        return Err(Error::config(
-            "an in-memory database would lose its events; name a file, as in sqlite://app.db",
-        ));
-    }
-    Ok(options
-        .synchronous(SqliteSynchronous::Full)
-        // A page that is split or freed would keep a copy that no erasure reaches.
-        .pragma("secure_delete", "ON")
-        .pragma("journal_size_limit", "16777216")
-        .row_buffer_size(500)
-        .disable_statement_logging())
+const BUSY: u8 = 5;
+const READONLY: u8 = 8;
+const CANTOPEN: u8 = 14;
+
+/// sqlx gives extended result codes, whose low byte is their family.
+fn family(code: &str) -> Option<u8> {
+    code.parse::<u32>().ok().map(|code| code as u8)
 }
 
-pub(super) async fn connect(
-    options: &SqliteConnectOptions,
-    create: bool,
-    deadline: Duration,
-) -> Result<SqliteConnection> {
-    let path = options.get_filename().display();
-    if !create && !options.get_filename().exists() {
-        return Err(Error::new(
-            ErrorKind::Schema,
-            format_args!(
-                "there is no database at {path}; check the path, or run `counterfoil migrate` to make it"
-            ),
-        ));
-    }
-    let options = options.clone().create_if_missing(create).busy_timeout(deadline);
-    let started = Instant::now();
-    loop {
-        match options.connect().await {
-            // The change to WAL mode does not wait for a lock as other statements do.
-            Err(sqlx::Error::Database(error))
-                if error.code().as_deref() == Some("5") && started.elapsed() < deadline =>
-            {
-                tokio::time::sleep(Duration::from_millis(fastrand::u64(5..30))).await;
-            }
-            Err(error) => {
-                return Err(Error::new(
-                    ErrorKind::Database,
-                    format_args!("cannot open {path}: {}", classify(error)),
-                ));
-            }
-            Ok(connection) => return Ok(connection),
+/// What to do about a refusal whose own message does not say.
+pub(super) fn fix_for(code: &str) -> Option<&'static str> {
+    Some(match family(code)? {
+        BUSY => "keep transactions short, and start each one that writes with BEGIN IMMEDIATE",
+        READONLY | CANTOPEN => {
+            "check that this user may write to the file, to its -wal and -shm files, and in its folder"
         }
-    }
+        _ => return None,
+    })
 }
 
 pub(super) fn kind_of(code: &str, message: &str) -> ErrorKind {

@@ -86,6 +86,11 @@ BEGIN
   EXECUTE format('GRANT USAGE ON SCHEMA counterfoil TO %I', grantee);
   INSERT INTO counterfoil.grants VALUES (grantee, role) ON CONFLICT DO NOTHING;
   CALL counterfoil.renew_grants();
+  -- A GRANT on another's schema only warns.
+  IF NOT EXISTS (SELECT FROM counterfoil.grants g WHERE g.grantee = grant_role.grantee) THEN
+    RAISE invalid_parameter_value USING MESSAGE = format(
+      'only the schema''s owner can grant; have an administrator run `ALTER SCHEMA counterfoil OWNER TO %I`', current_user);
+  END IF;
 END $$;
 
 -- Some of the functions run with their owner's rights, so nobody may call any without a grant.
