@@ -302,11 +302,13 @@ fn stored(plan: &Plan, row: &str, column: &Column) -> String {
     match (plan.policy(&column.name), Kind::of(column)) {
         (Policy::Mask, _) => "'\"***\"'".into(),
         (Policy::Include, Kind::Instant) => format!("counterfoil.instant({value})"),
-        (Policy::Include, kind) if kind != Kind::Other => {
-            format!("coalesce(pg_catalog.to_json({value}), 'null')")
-        }
+        (Policy::Include, kind) if kind != Kind::Other => as_json(&value),
         (policy, _) => format!("counterfoil.stored({value}, '{policy}')"),
     }
+}
+
+fn as_json(value: &str) -> String {
+    format!("coalesce(pg_catalog.to_json({value}), 'null')")
 }
 
 fn compare(plan: &Plan, column: &Column) -> String {
@@ -315,18 +317,24 @@ fn compare(plan: &Plan, column: &Column) -> String {
         Kind::Json | Kind::Other => format!("pg_catalog.record_image_ne(ROW({old}), ROW({new}))"),
         _ => format!("counterfoil.differ({old}, {new})"),
     };
-    let add = |list: &str, row| {
-        let name = literal(format!(",{}", member(&column.name)));
-        format!("{list} := pg_catalog.concat({list}, {name}, {});", stored(plan, row, column))
+    let name = literal(format!(",{}", member(&column.name)));
+    let add = |old: String, new: String| {
+        format!(
+            "was := pg_catalog.concat(was, {name}, {old});
+      is_now := pg_catalog.concat(is_now, {name}, {new});"
+        )
     };
-    match plan.policy(&column.name) {
-        Policy::Omit => format!("IF {changed} THEN is_now := coalesce(is_now, ''); END IF;"),
-        _ => format!(
-            "IF {changed} THEN\n      {}\n      {}\n    END IF;",
-            add("was", "OLD"),
-            add("is_now", "NEW")
+    let usual = add(stored(plan, "OLD", column), stored(plan, "NEW", column));
+    let record = match (plan.policy(&column.name), Kind::of(column)) {
+        (Policy::Omit, _) => "is_now := coalesce(is_now, '');".into(),
+        // Nearly every update sets a time, and most sessions need no conversion of it.
+        (Policy::Include, Kind::Instant) => format!(
+            "IF counterfoil.in_utc() THEN\n      {}\n      ELSE\n      {usual}\n      END IF;",
+            add(as_json(&old), as_json(&new)),
         ),
-    }
+        _ => usual,
+    };
+    format!("IF {changed} THEN\n      {record}\n    END IF;")
 }
 
 fn members<'a>(plan: &Plan, row: &str, columns: impl Iterator<Item = &'a Column>) -> Vec<String> {

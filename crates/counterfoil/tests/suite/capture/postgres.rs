@@ -40,6 +40,27 @@ async fn values_are_exact_and_the_same_from_any_session() {
 }
 
 #[tokio::test]
+async fn a_changed_time_is_the_same_in_any_zone() {
+    let site = Site::postgres().await;
+    site.watch("CREATE TABLE t (id integer PRIMARY KEY, at timestamptz)", Watch::new("t")).await;
+    let mut app = site.app().await;
+    app.sql("INSERT INTO t VALUES (1)").await.unwrap();
+    for zone in ["UTC", "Etc/UTC", "GMT", "Europe/London", "Asia/Kolkata"] {
+        for (time, json) in [
+            ("'2026-07-01 09:30:00.5+02'", r#""2026-07-01T07:30:00.5+00:00""#),
+            ("'0044-03-15 12:00Z BC'", r#""0044-03-15T12:00:00+00:00 BC""#),
+            ("'infinity'", r#""infinity""#),
+            ("NULL", "null"),
+        ] {
+            app.sql(&format!("SET timezone = '{zone}'; UPDATE t SET at = {time}")).await.unwrap();
+            let event = site.last_change().await;
+            let expected = format!(r#""current":{{"at":{json}}}"#);
+            assert!(text(&event).contains(&expected), "{zone}: {}", text(&event));
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_hash_is_an_hmac_under_the_databases_own_key() {
     let (site, other) = (Site::postgres().await, Site::postgres().await);
     let mut hashes = Vec::new();

@@ -113,6 +113,10 @@ RETURN CASE WHEN at > '0001-01-01T00:00:00Z' AND at < 'infinity'
             THEN left(to_json(at AT TIME ZONE INTERVAL '0')::text, -1) || '+00:00"'
             WHEN at IS NULL THEN 'null' ELSE counterfoil.stored(at, 'include')::text END;
 
+-- Whether `to_json` gives that by itself.
+CREATE FUNCTION counterfoil.in_utc() RETURNS boolean LANGUAGE sql STABLE
+RETURN current_setting('TimeZone') COLLATE "C" = ANY ('{UTC,Etc/UTC,GMT}');
+
 CREATE FUNCTION counterfoil.entity(name text, key json[]) RETURNS text LANGUAGE plpgsql IMMUTABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

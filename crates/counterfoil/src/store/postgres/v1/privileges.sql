@@ -42,7 +42,7 @@ SELECT name, role, privilege FROM (VALUES
   -- Only the owner: secrets, grants, and what triggers and other functions use.
   ('hash_key hmac grants grant_role renew_grants event_seq restart_seq context', NULL, NULL),
   ('tally refuse_trail_change require_erasure_record is_own', NULL, NULL),
-  ('differ clock slots has_columns stored instant entity record_change capture_row capture_truncate', NULL, NULL)
+  ('differ clock slots has_columns stored instant in_utc entity record_change capture_row capture_truncate', NULL, NULL)
 ) listed (names, roles, privileges)
 CROSS JOIN string_to_table(names, ' ') name
 LEFT JOIN string_to_table(roles, ' ') role ON true
