@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use counterfoil::capture::{Capture, Watch};
+use counterfoil::capture::{Capture, Policy, Watch};
 use counterfoil::outbox::Outbox;
 use counterfoil::{Database, ErrorKind, Event, Role, Setup};
 use counterfoil_testkit::{PgBouncer, Postgres};
@@ -12,7 +12,7 @@ use sqlx::{Connection, PgConnection, SqliteConnection};
 use crate::support::{App, Site, event};
 
 async fn encoded(encoding: &str) -> String {
-    let (server, name) = (Postgres::shared().await, format!("in_{}", encoding.to_lowercase()));
+    let (server, name) = (Postgres::shared().await, format!("encoded_{}", fastrand::u32(..)));
     let create = format!("CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0");
     server.psql(&server.url("postgres"), &create).await.unwrap();
     server.url(&name)
@@ -33,6 +33,17 @@ async fn text_that_is_not_utf8_stops_no_topic_in_sql_ascii() {
     site.stage([Event::new("café").entity("a")]).await;
     let types: Vec<_> = site.drain().await.into_iter().map(|message| message.r#type).collect();
     assert_eq!(types, ["caf\u{fffd}", "café"]);
+}
+
+#[tokio::test]
+async fn truncating_splits_no_character_in_sql_ascii() {
+    let site = Site::at(&encoded("SQL_ASCII").await).await;
+    site.sql("CREATE TABLE notes (id integer PRIMARY KEY, body text)").await;
+    let watch = Watch::new("notes").column("body", Policy::Truncate(4));
+    Capture::new(&site.database).watch(&watch).await.unwrap();
+    site.sql("INSERT INTO notes VALUES (1, 'café au lait')").await;
+    let change: serde_json::Value = site.drain().await[0].json().unwrap();
+    assert_eq!(change["current"]["body"], "caf");
 }
 
 #[tokio::test]

@@ -99,6 +99,10 @@ BEGIN
   ELSIF kept IS NOT NULL AND pg_typeof(value) = 'bytea'::regtype THEN
     RETURN counterfoil.stored(substr(bytes, 1, kept), 'include', most_bytes);
   ELSIF kept IS NOT NULL AND length(concat(value)) > kept THEN
+    -- That encoding counts bytes, and half of a character would fail the write.
+    WHILE getdatabaseencoding() = 'SQL_ASCII' AND get_byte(bytes, kept) BETWEEN 128 AND 191 LOOP
+      kept := kept - 1;
+    END LOOP;
     RETURN counterfoil.stored(left(concat(value), kept), 'include', most_bytes);
   ELSIF length(bytes) <= most_bytes THEN
     shown := to_json(value);
