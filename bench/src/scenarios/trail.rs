@@ -8,6 +8,7 @@ use counterfoil::{Database, Event, Message, Paging};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
+use crate::backlog::{ENTITIES, order};
 use crate::figures::Figures;
 use crate::rig::Rig;
 
@@ -35,24 +36,47 @@ fn message(n: usize, rows: usize) -> Message {
     Message::new(if n < rows / 2 { "early" } else { "late" }, event)
 }
 
-pub(super) async fn run(rows: usize, runs: u32) -> Result<Figures> {
-    ensure!(rows >= 100, "this needs at least 100 rows");
-    let (mut figures, rig) = (Figures::default(), Rig::start().await?);
-    let trail = &Trail::new(&Database::connect(&rig.url).await?);
-    let rate = |rows: usize, started: Instant| rows as f64 / started.elapsed().as_secs_f64();
+/// As in the other scenarios: with an entity, and no actor, tenant or correlation id.
+fn usual_message(n: usize, _: usize) -> Message {
+    let event = Event::new("order.paid").entity(format!("order/{}", n % ENTITIES));
+    let mut message = Message::new("bench", event.occurred_at(time(n)).data(order(n)));
+    message.position = Some(n as u64 + 1);
+    message
+}
 
+fn rate(rows: usize, started: Instant) -> f64 {
+    rows as f64 / started.elapsed().as_secs_f64()
+}
+
+async fn fill(
+    figures: &mut Figures,
+    (name, message): (&str, fn(usize, usize) -> Message),
+    rows: usize,
+) -> Result<(Rig, Trail)> {
+    let rig = Rig::start().await?;
+    let trail = Trail::new(&Database::connect(&rig.url).await?);
     let (started, tenth) = (Instant::now(), rows.div_ceil(10));
     for from in (0..rows).step_by(tenth) {
         let (started, to) = (Instant::now(), rows.min(from + tenth));
         let append = |first: usize| {
-            trail.append((first..to.min(first + BATCH)).map(move |n| Ok(message(n, rows))))
+            let (trail, batch) = (trail.clone(), first..to.min(first + BATCH));
+            let task = async move { trail.append(batch.map(|n| Ok(message(n, rows)))).await };
+            async { anyhow::Ok(tokio::spawn(task).await??) }
         };
         // Two appenders, as with two inputs: one hashes while the other waits for the database.
         let appends = stream::iter((from..to).step_by(BATCH)).map(append).buffer_unordered(2);
         appends.try_collect::<Vec<_>>().await?;
-        figures.add("appends/s, by tenths of the trail", rate(to - from, started));
+        figures.add(format!("appends/s, {name}, by tenths"), rate(to - from, started));
     }
-    figures.add("appends/s, over all", rate(rows, started));
+    figures.add(format!("appends/s, {name}"), rate(rows, started));
+    Ok((rig, trail))
+}
+
+pub(super) async fn run(rows: usize, runs: u32) -> Result<Figures> {
+    ensure!(rows >= 100, "this needs at least 100 rows");
+    let mut figures = Figures::default();
+    drop(fill(&mut figures, ("usual events", usual_message), rows).await?);
+    let (rig, trail) = fill(&mut figures, ("every field set", message), rows).await?;
     let bytes = rig.sql("SELECT pg_total_relation_size('counterfoil.trail')").await?;
     figures.add("bytes a record, with indexes", bytes.trim().parse::<f64>()? / rows as f64);
     rig.sql("CHECKPOINT").await?;

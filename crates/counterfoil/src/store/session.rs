@@ -250,6 +250,11 @@ async fn permit(permits: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {
     permit.ok().and_then(Result::ok).ok_or_else(|| too_slow(DEADLINE))
 }
 
+/// Waits for others' work on the database, for as long as a statement may take.
+pub(crate) async fn in_time<T>(wait: impl Future<Output = T>) -> Result<T> {
+    tokio::time::timeout(DEADLINE, wait).await.map_err(|_| too_slow(DEADLINE))
+}
+
 pub(super) async fn within<T>(
     deadline: Duration,
     work: impl Future<Output = sqlx::Result<T>>,

@@ -31,6 +31,7 @@ pub(super) enum Value {
     Int(i64),
     Text(String),
     Bytes(Vec<u8>),
+    Time(Timestamp),
     /// In parentheses: the right side of `IN`, or a row of `VALUES`.
     List(Vec<Value>),
     /// Rows of `VALUES`.
@@ -97,6 +98,7 @@ impl Value {
                 write!(out, " E'{}'", quote(text).replace('\\', r"\\"))
             }
             (Value::Text(text), Dialect::Sqlite) => write!(out, "'{}'", quote(text)),
+            (Value::Time(time), _) => write!(out, "'{}'", time_text(*time)),
             (Value::Bytes(bytes), _) => {
                 out.push_str(if dialect == Dialect::Postgres { r" E'\\x" } else { " x'" });
                 bytes.iter().try_for_each(|byte| write!(out, "{byte:02x}"))?;
@@ -111,6 +113,11 @@ impl Value {
             (Value::Rows(rows), _) => separated(rows, dialect, out),
         }
     }
+}
+
+/// Of fixed width, so that as text it sorts by time.
+pub(super) fn time_text(time: Timestamp) -> String {
+    format!("{time:.6}")
 }
 
 /// A value as it is spelled in a script.
@@ -160,8 +167,7 @@ value_from! {
     &[u8] => |bytes: &[u8]| Value::Bytes(bytes.to_vec()),
     // Microseconds, capped so that adding one to the clock cannot overflow.
     Duration => |span: Duration| Value::Int(span.as_micros().min(1 << 60) as i64),
-    // Of fixed width, so that as text it sorts by time.
-    Timestamp => |time: Timestamp| Value::Text(format!("{time:.6}")),
+    Timestamp => Value::Time,
 }
 
 impl<T: Into<Value>> From<Option<T>> for Value {

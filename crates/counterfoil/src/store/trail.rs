@@ -11,6 +11,9 @@ use crate::event::Record;
 /// Up to this many are looked up in less time than a round trip takes.
 const FEW_IDS: usize = 50;
 
+/// The key of the lock named "trail".
+const LOCK: &str = "counterfoil.trail";
+
 const COLUMNS: [Column; 21] = [
     ("\"index\"", "bigint"),
     ("occurred_at", "timestamptz"),
@@ -62,6 +65,21 @@ impl Session {
     /// Makes this the only transaction that writes to the trail.
     pub(crate) async fn lock_trail(&mut self) -> Result<()> {
         self.lock("trail").await
+    }
+
+    /// Waits as `lock_trail` does, and then holds the lock so that others can share it. Only on PostgreSQL.
+    pub(crate) async fn lock_trail_to_share(&mut self) -> Result<()> {
+        // A transaction's lock cannot be made weaker. An error in between closes the connection.
+        let lock = "SELECT pg_advisory_lock(hashtextextended(?, 0));
+                    SELECT pg_advisory_xact_lock_shared(hashtextextended(?, 0));
+                    SELECT pg_advisory_unlock(hashtextextended(?, 0))";
+        self.execute(sql!(lock, LOCK, LOCK, LOCK)).await
+    }
+
+    /// Shares the lock, unless someone has it alone or waits to.
+    pub(crate) async fn share_trail_lock(&mut self) -> Result<bool> {
+        let share = "SELECT pg_try_advisory_xact_lock_shared(hashtextextended(?, 0))";
+        Ok(self.column::<bool>(sql!(share, LOCK)).await? == [true])
     }
 
     pub(crate) async fn trail_size(&mut self) -> Result<i64> {

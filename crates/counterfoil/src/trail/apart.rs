@@ -126,25 +126,26 @@ fn blank() -> Unreadable {
     Unreadable { reason: REASON.into(), ..Unreadable::default() }
 }
 
-/// Appends new events, and at once erases those whose content was erased while they were kept apart.
+/// The indexes that those entries would get whose content was erased while they were kept apart.
+pub(super) async fn buried(writer: &mut Writer, entries: &[Entry]) -> Result<Vec<u64>> {
+    if entries.is_empty() || !writer.session.has_tombstones().await? {
+        return Ok(Vec::new());
+    }
+    let identity = |Entry { message, .. }: &Entry| tombstone((Some(&message.source), &message.id));
+    let identities: Vec<_> = entries.iter().map(identity).collect();
+    let buried = writer.session.tombstones(&identities).await?;
+    let numbered = identities.iter().zip(writer.size()..);
+    let numbered = numbered.filter(|(identity, _)| buried.iter().any(|one| one == *identity));
+    Ok(numbered.map(|(_, index)| index).collect())
+}
+
+/// Appends new events, and at once erases those that are buried.
 pub(super) async fn append_new(writer: &mut Writer, entries: Vec<Entry>) -> Result<()> {
-    let mut indexes = Vec::new();
-    if !entries.is_empty() && writer.session.has_tombstones().await? {
-        let identity =
-            |Entry { message, .. }: &Entry| tombstone((Some(&message.source), &message.id));
-        let identities: Vec<_> = entries.iter().map(identity).collect();
-        let buried = writer.session.tombstones(&identities).await?;
-        let numbered = identities.iter().zip(writer.size()..);
-        indexes.extend(
-            numbered
-                .filter(|(identity, _)| buried.iter().any(|one| one == *identity))
-                .map(|(_, index)| index),
-        );
-    }
-    if indexes.is_empty() {
-        return writer.append_in_halves(entries).await;
-    }
+    let indexes = buried(writer, &entries).await?;
     writer.append(entries).await?;
+    if indexes.is_empty() {
+        return Ok(());
+    }
     writer
         .erase(&indexes, "counterfoil", "its content was erased before it reached the trail")
         .await

@@ -46,12 +46,17 @@ impl Trail {
         }
         // Hashed before the lock is taken, so that other appenders do not wait for it.
         let mut entries = Entry::salt_all(messages)?;
+        let lined_up = self.line.append(&self.database, &entries).await?;
+        entries.drain(..lined_up);
+        if lined_up > 0 && entries.is_empty() && unreadable.is_empty() {
+            return Ok(Appended { stored: lined_up, ..Appended::default() });
+        }
 
         let mut writer = Writer::begin(&self.database).await?;
         let verdicts = judge(&mut writer.session, &entries).await?;
         let count = |wanted| verdicts.iter().filter(|&&verdict| verdict == wanted).count();
         let appended = Appended {
-            stored: count(Verdict::New),
+            stored: lined_up + count(Verdict::New),
             duplicates: count(Verdict::Duplicate),
             conflicts: count(Verdict::Conflict),
             unreadable: unreadable.len(),

@@ -12,6 +12,7 @@ mod export;
 mod holes;
 mod key;
 mod leaf;
+mod line;
 mod nodes;
 mod proof;
 mod query;
@@ -22,6 +23,8 @@ mod tree;
 mod vault;
 mod verify;
 mod writer;
+
+use std::sync::Arc;
 
 pub use append::Appended;
 pub use checkpoint::Checkpoint;
@@ -68,12 +71,13 @@ const OWN_TYPES: [&str; 4] = [erase::TYPE, holes::TYPE, conflicts::TYPE, signer:
 #[derive(Clone, Debug)]
 pub struct Trail {
     database: Database,
+    line: Arc<line::Line>,
 }
 
 impl Trail {
     /// The trail in this database.
     pub fn new(database: &Database) -> Trail {
-        Trail { database: database.clone() }
+        Trail { database: database.clone(), line: Arc::default() }
     }
 
     /// Whether it has the source, the topic or a type of the records that a trail writes itself, such as erasures.

@@ -1,7 +1,5 @@
 //! The one transaction at a time that adds records, and extends the tree with them.
 
-use std::pin::pin;
-
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -12,10 +10,8 @@ use super::{OWN, Record, nodes, random};
 use crate::store::{NodeRow, Session};
 use crate::{Database, Error, ErrorKind, Event, Message, Result};
 
-/// Fewer records than this are not worth a second connection.
-const FEW_RECORDS: usize = 400;
-
 /// A message with the salt and the digest of its content.
+#[derive(Clone)]
 pub(super) struct Entry {
     pub(super) message: Message,
     salt: Vec<u8>,
@@ -34,7 +30,6 @@ impl Entry {
 
 /// Holds the trail's lock, which gives indexes without gaps, until its session commits.
 pub(super) struct Writer {
-    database: Database,
     pub(super) session: Session,
     tree: Tree,
     pub(super) now: Timestamp,
@@ -45,8 +40,13 @@ impl Writer {
         let mut session = database.begin().await?;
         session.lock_trail().await?;
         let tree = nodes::head(&mut session).await?;
+        Writer::at(session, tree).await
+    }
+
+    /// A writer that goes on from `tree`, in a session that has the lock.
+    pub(super) async fn at(mut session: Session, tree: Tree) -> Result<Writer> {
         let now = Timestamp::from_microsecond(session.now_us().await?).map_err(Error::invalid)?;
-        Ok(Writer { database: database.clone(), session, tree, now })
+        Ok(Writer { session, tree, now })
     }
 
     /// The index of the next record.
@@ -63,45 +63,8 @@ impl Writer {
         growth.save(&mut self.session).await
     }
 
-    /// Appends on two connections at once, because filling the indexes takes most of the time.
-    ///
-    /// The first half commits by itself, under this writer's lock. Each half is a whole extension of
-    /// the tree that it finds, so even the loss of the lock leaves neither a gap nor a fork.
-    pub(super) async fn append_in_halves(&mut self, mut entries: Vec<Entry>) -> Result<()> {
-        if entries.len() < FEW_RECORDS || self.database.has_one_writer() {
-            return self.append(entries).await;
-        }
-        let later = entries.split_off(entries.len() / 2);
-        let ((early, first), (late, second)) = (self.grow(entries), self.grow(later));
-        let left_over = {
-            let mut appending = pin!(self.session.append(late));
-            tokio::select! {
-                biased;
-                Ok(mut other) = self.database.begin() => {
-                    let first_half = async {
-                        first.check(&mut other).await?;
-                        other.append(early).await?;
-                        first.save(&mut other).await?;
-                        other.commit().await
-                    };
-                    tokio::try_join!(first_half, appending).map(|_| None)?
-                }
-                // A pool may have no second connection to give.
-                appended = &mut appending => appended.map(|()| Some((early, first)))?,
-            }
-        };
-        match left_over {
-            Some((early, first)) => {
-                self.session.append(early).await?;
-                first.save(&mut self.session).await?;
-            }
-            None => second.check(&mut self.session).await?,
-        }
-        second.save(&mut self.session).await
-    }
-
     /// Extends the tree in memory.
-    fn grow(&mut self, entries: Vec<Entry>) -> (Vec<Record>, Growth) {
+    pub(super) fn grow(&mut self, entries: Vec<Entry>) -> (Vec<Record>, Growth) {
         let (before, recorded_at, mut nodes) = (self.tree.clone(), self.now, Vec::new());
         let arrivals = Arrivals::of(&entries);
         let records = entries.into_iter().map(|Entry { message: mut event, salt, digest }| {
@@ -133,7 +96,7 @@ impl Writer {
 }
 
 /// What must commit together with some new records.
-struct Growth {
+pub(super) struct Growth {
     before: Tree,
     after: Tree,
     nodes: Vec<NodeRow>,
@@ -142,15 +105,19 @@ struct Growth {
 }
 
 impl Growth {
+    pub(super) fn tree(&self) -> &Tree {
+        &self.after
+    }
+
     /// During a failover, two connections may lead to two servers.
-    async fn check(&self, session: &mut Session) -> Result<()> {
+    pub(super) async fn check(&self, session: &mut Session) -> Result<()> {
         if nodes::tree_of(&session.tree_head().await?).as_ref() == Some(&self.before) {
             return Ok(());
         }
         Err(Error::new(ErrorKind::Database, "the trail changed during an append"))
     }
 
-    async fn save(self, session: &mut Session) -> Result<()> {
+    pub(super) async fn save(self, session: &mut Session) -> Result<()> {
         let (from, to) = (self.before.size(), self.after.size());
         self.arrivals.note(session, self.recorded_at).await?;
         session.set_nodes(from..to, self.nodes).await?;

@@ -1,11 +1,11 @@
-//! On PostgreSQL a large batch is appended on two connections. Whichever fails, the trail stays whole.
+//! On PostgreSQL large batches are appended on several connections. Whichever fails, the trail stays whole.
 
 use std::ops::Range;
 
 use counterfoil::trail::{Trail, Trust};
 use counterfoil::transport::Received;
 use counterfoil::{Database, Message};
-use counterfoil_testkit::{PgBouncer, Postgres};
+use counterfoil_testkit::{PgBouncer, Postgres, eventually};
 use jiff::Timestamp;
 use sqlx::ConnectOptions;
 use sqlx::postgres::PgConnectOptions;
@@ -68,11 +68,57 @@ async fn either_half_may_fail() {
 async fn the_second_half_is_not_stored_after_a_first_that_its_server_lacks() {
     let site = Site::postgres().await;
     let trail = Trail::new(&site.database);
-    // As the second half's connection would see it on a server that has been left behind.
-    at_index(&site, 999, "DELETE FROM counterfoil.tree_head").await;
-    let error = trail.append(batch(0..1000)).await.unwrap_err();
-    assert!(error.to_string().contains("changed during an append"), "{error}");
-    assert_whole(&site, 500).await;
+    // Once, as the second half's connection would see it on a server that has been left behind.
+    site.sql("CREATE SEQUENCE tries").await;
+    let action = "IF nextval('tries') = 1 THEN DELETE FROM counterfoil.tree_head; END IF";
+    at_index(&site, 999, action).await;
+    assert_eq!(trail.append(batch(0..1000)).await.unwrap().stored, 1000);
+    assert_eq!(site.number("SELECT last_value FROM tries").await, 2);
+    assert_whole(&site, 1000).await;
+}
+
+/// Waits until the append of `0..1000` has reached its slow row.
+async fn until_asleep(site: &Site) {
+    let asleep = "SELECT count(*) FROM pg_stat_activity
+                  WHERE wait_event = 'PgSleep' AND datname = current_database()";
+    eventually("the slow row", async || site.number(asleep).await > 0).await;
+}
+
+#[tokio::test]
+async fn an_append_goes_on_beside_the_one_ahead_and_commits_after_it() {
+    let site = Site::postgres().await;
+    let trail = Trail::new(&site.database);
+    site.sql("CREATE SEQUENCE seen MINVALUE 0").await;
+    at_index(&site, 1000, "PERFORM setval('seen', (SELECT count(*) FROM counterfoil.trail))").await;
+    let (ahead, behind) = tokio::join!(trail.append(batch(0..1000)), async {
+        until_asleep(&site).await;
+        trail.append(batch(1000..2000)).await
+    });
+    assert_eq!((ahead.unwrap().stored, behind.unwrap().stored), (1000, 1000));
+    assert!(site.number("SELECT last_value FROM seen").await < 1000);
+    assert_whole(&site, 2000).await;
+}
+
+#[tokio::test]
+async fn an_append_outlives_a_cancelled_one_ahead_of_it() {
+    let site = Site::postgres().await;
+    let trail = Trail::new(&site.database);
+    site.sql("CREATE SEQUENCE tries").await;
+    at_index(&site, 1000, "PERFORM nextval('tries')").await;
+    let has_followed = async || site.number("SELECT is_called::int::bigint FROM tries").await > 0;
+    let ahead = async {
+        tokio::select! {
+            _ = trail.append(batch(0..1000)) => panic!("it was to be cancelled"),
+            () = eventually("the follower", has_followed) => {}
+        }
+    };
+    let ((), behind) = tokio::join!(ahead, async {
+        until_asleep(&site).await;
+        trail.append(batch(1000..2000)).await
+    });
+    assert_eq!(behind.unwrap().stored, 1000);
+    let report = trail.verify(&Trust::default(), |_, _| {}).await.unwrap();
+    assert!(report.intact && report.records <= 1500, "{report:?}");
 }
 
 #[tokio::test]
@@ -90,15 +136,17 @@ async fn one_connection_is_enough() {
     }
     Trail::new(&Database::connect(&url).await.unwrap()).append(batch(0..1000)).await.unwrap();
     assert_whole(&site, 1000).await;
-    assert_eq!(transactions(&site).await, 1);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn appenders_at_once_leave_one_tree() {
     let site = Site::postgres().await;
     at_index(&site, 0, "NULL").await;
+    // Two of them are one process.
+    let shared = Trail::new(&site.database);
     let appenders = (1..=3).map(async |appender| {
-        let trail = Trail::new(&Database::connect(&site.url).await.unwrap());
+        let apart = Trail::new(&Database::connect(&site.url).await.unwrap());
+        let trail = if appender == 1 { &apart } else { &shared };
         for round in 0..3 {
             trail.append(batch(round * 1000..round * 1000 + 1000 + appender)).await.unwrap();
         }

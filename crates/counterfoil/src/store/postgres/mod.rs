@@ -1,6 +1,7 @@
 //! What is particular to PostgreSQL. Staging and sealing are functions in its migrations.
 
 mod server;
+mod time;
 mod url;
 
 use futures_util::TryStreamExt;
@@ -88,14 +89,16 @@ pub(super) async fn insert(
     for (index, (_, r#type)) in columns.iter().enumerate() {
         let values = rows.iter_mut().map(|row| std::mem::replace(&mut row[index], Value::Null));
         macro_rules! array {
-            ($variant:path) => {
+            ($variant:path $(, $convert:expr)?) => {
                 values
                     .map(|value| if let $variant(value) = value { Some(value) } else { None })
+                    $(.map(|value| value.map($convert)))?
                     .collect::<Vec<_>>()
             };
         }
         query = match *r#type {
             "bigint" => query.bind(array!(Value::Int)),
+            "timestamptz" => query.bind(array!(Value::Time, time::Binary)),
             "bytea" => query.bind(array!(Value::Bytes)),
             _ => query.bind(array!(Value::Text)),
         };

@@ -89,6 +89,7 @@ async fn insert_rows(
             Value::Int(number) => query.bind(number),
             Value::Text(text) => query.bind(text),
             Value::Bytes(bytes) => query.bind(bytes),
+            Value::Time(time) => query.bind(super::sql::time_text(time)),
             _ => query.bind(None::<i64>),
         };
     }
