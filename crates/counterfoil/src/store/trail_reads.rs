@@ -7,6 +7,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use sqlx::FromRow;
 
+use super::blob::Blob;
 use super::rows::row_in_order;
 use super::sql::{Sql, Value, sql};
 use super::{Budget, Dialect, Session, damaged, events};
@@ -18,6 +19,10 @@ const PAGE_BYTES: i64 = 8 << 20;
 const RUN_ROWS: i64 = 2048;
 /// A run of rows up to this size fits a page.
 const SMALL_ROW: i64 = PAGE_BYTES / RUN_ROWS;
+
+const FROM: &str = " FROM counterfoil.trail WHERE true";
+/// Reading the rows of a value that more than this many have gains nothing from an index.
+const COMMON: usize = 20_000;
 
 /// Which rows to read.
 pub(crate) struct TrailFilter<'a> {
@@ -52,10 +57,10 @@ row_in_order! {
         headers: Option<String>,
         content_type: Option<String>,
         data: Option<String>,
-        bytes: Option<Vec<u8>>,
-        salt: Option<Vec<u8>>,
-        digest: Vec<u8>,
-        leaf: Vec<u8>,
+        bytes: Option<Blob>,
+        salt: Option<Blob>,
+        digest: Blob,
+        leaf: Blob,
     }
 }
 
@@ -77,11 +82,13 @@ where
 
 impl TrailFilter<'_> {
     pub(super) fn conditions(&self, dialect: Dialect) -> Sql {
-        let Query {
-            id, source, r#type, tenant, actor, entity, correlation_id, since, until, ..
-        } = self.query;
-        // Each field with the key that it is indexed under on PostgreSQL.
-        let fields = [
+        self.conditions_after(sql!(FROM), dialect)
+    }
+
+    /// Each field, the most selective last, with the key that it is indexed under on PostgreSQL.
+    fn fields(&self) -> [(&Option<String>, &'static str, &'static str); 6] {
+        let Query { source, r#type, tenant, actor, entity, correlation_id, .. } = self.query;
+        [
             (source, "source = ?", "hashtextextended(source, 0) = hashtextextended(?, 0)"),
             (r#type, "type = ?", "hashtextextended(type, 0) = hashtextextended(?, 0)"),
             (tenant, "tenant = ?", "hashtextextended(tenant, 0) = hashtextextended(?, 0)"),
@@ -92,9 +99,13 @@ impl TrailFilter<'_> {
                 "correlation_id = ?",
                 "correlation_id::varchar(200) = ?::varchar(200)",
             ),
-        ];
-        let mut select = sql!(" FROM counterfoil.trail WHERE true").and("id = ?", id.as_ref());
-        for (text, equals, key_equals) in fields {
+        ]
+    }
+
+    fn conditions_after(&self, start: Sql, dialect: Dialect) -> Sql {
+        let Query { id, since, until, .. } = self.query;
+        let mut select = start.and("id = ?", id.as_ref());
+        for (text, equals, key_equals) in self.fields() {
             let keyed = text.as_ref().filter(|_| dialect == Dialect::Postgres);
             select = select.and(equals, text.as_ref()).and(key_equals, keyed);
         }
@@ -135,9 +146,19 @@ impl Session {
         within: Range<u64>,
         limit: usize,
     ) -> Result<Vec<Vec<u64>>> {
-        let select = sql!("SELECT \"index\", size")
-            .then(filter.conditions(self.dialect()))
-            .then(between(&within));
+        let (dialect, mut from) = (self.dialect(), FROM);
+        // SQLite would walk all of a common value's index entries again for each stretch of the trail.
+        if dialect == Dialect::Sqlite
+            && filter.query.id.is_none()
+            && let Some((text, equals, _)) = filter.fields().into_iter().rfind(|it| it.0.is_some())
+        {
+            let many = sql!("SELECT 1").then(sql!(FROM)).and(equals, text.as_ref());
+            if self.number(many.then(sql!(" LIMIT 1 OFFSET ?", COMMON))).await?.is_some() {
+                from = " FROM counterfoil.trail NOT INDEXED WHERE true";
+            }
+        }
+        let select = sql!("SELECT \"index\", size").then(sql!(from));
+        let select = filter.conditions_after(select, dialect).then(between(&within));
         Ok(pages(&self.all(select).await?, limit))
     }
 
@@ -205,7 +226,7 @@ impl Session {
             ),
             Dialect::Sqlite => sql!("SELECT *"),
         };
-        self.all(select.then(sql!(" FROM counterfoil.trail WHERE true")).then(conditions)).await
+        self.all(select.then(sql!(FROM)).then(conditions)).await
     }
 }
 
@@ -257,7 +278,7 @@ fn read(Decoded(row): Decoded, exact_for: Option<Dialect>) -> Result<Record, Fla
         occurred_at: Some(time(&row.occurred_at)?),
         headers: headers.map_err(|_| flaw("has malformed headers"))?.unwrap_or_default(),
         content_type: row.content_type,
-        data: row.data.map(String::into_bytes).or(row.bytes).map(Bytes::from),
+        data: row.data.map(String::into_bytes).or(row.bytes.map(|blob| blob.0)).map(Bytes::from),
     };
     if exact_for.is_some() {
         let size = if row.salt.is_some() { event.size() as i64 } else { 0 };
@@ -274,9 +295,9 @@ fn read(Decoded(row): Decoded, exact_for: Option<Dialect>) -> Result<Record, Fla
         recorded_at: time(&row.recorded_at)?,
         event,
         erased_by: row.erased_by.map(i64::cast_unsigned),
-        salt: row.salt,
-        digest: row.digest,
-        leaf: row.leaf,
+        salt: row.salt.map(|blob| blob.0),
+        digest: row.digest.0,
+        leaf: row.leaf.0,
         proof: None,
     })
 }
