@@ -13,6 +13,11 @@ impl Message {
     ///
     /// It leaves out the position, which a filtered destination does not send and a restore may change.
     pub fn digest(&self) -> String {
+        BASE64_STANDARD.encode(self.hasher().finalize())
+    }
+
+    /// A hash that has taken in what the digest covers.
+    pub(crate) fn hasher(&self) -> Sha256 {
         let mut hash = Sha256::new();
         let put = &mut |bytes: &[u8]| hash.update(bytes);
         for text in [&self.source, &self.id, &self.topic, &self.r#type] {
@@ -20,7 +25,7 @@ impl Message {
         }
         number(put, self.occurred_at.map(Timestamp::as_microsecond));
         self.content().for_each(|bytes| field(put, bytes));
-        BASE64_STANDARD.encode(hash.finalize())
+        hash
     }
 
     /// The fields that an erasure removes.

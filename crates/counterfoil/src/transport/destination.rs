@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use super::Traffic;
 use crate::Message;
 use crate::doctor::Finding;
+use crate::event::digest::field;
 
 /// Somewhere that the relay delivers events.
 ///
@@ -104,11 +105,11 @@ impl Delivery {
     /// It is the same for every retry, and differs between events, even with one id,
     /// and between destinations and deliberate resends.
     pub fn key(&self) -> String {
-        let mut hash = Sha256::new();
         // An id can come back with other content after pruning, which a broker must not take for a duplicate.
-        hash.update(self.message.digest());
-        hash.update(&*self.destination);
-        hash.update(self.resend.to_be_bytes());
+        let mut hash = self.message.hasher();
+        let put = &mut |bytes: &[u8]| hash.update(bytes);
+        field(put, Some(self.destination.as_bytes()));
+        field(put, Some(&self.resend.to_be_bytes()));
         key_of(hash)
     }
 }

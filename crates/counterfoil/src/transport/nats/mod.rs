@@ -7,6 +7,7 @@ mod examine;
 mod input;
 mod server;
 mod settings;
+mod stencil;
 mod stream;
 mod subjects;
 
