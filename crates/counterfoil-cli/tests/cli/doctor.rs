@@ -159,7 +159,7 @@ async fn one_failure_hides_no_other_and_no_secret_is_shown() {
         .has("failure database files", "root.pem")
         .has("failure database connection", "cannot connect to PostgreSQL")
         .has("failure destinations.nats files", "`tls.ca`")
-        .has("failure destinations.nats connection", "cannot connect to NATS")
+        .has("failure destinations.nats connection", "gone.pem")
         .has("warning destinations.nats confirm", "cannot connect")
         .has("failure destinations.silent", "did not end within 4s")
         .has("failure destinations.rabbit connection", "RabbitMQ")

@@ -4,18 +4,19 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::reads::{LOOK_AHEAD, READ_BYTES};
 use super::scheduler::Progress;
+use super::sender::Cargo;
 use super::{Recorder, Settings};
 use crate::event::{DISCARD, State};
 use crate::outbox::{self, Plan};
 use crate::store::{
-    Budget, CursorRow, DestinationRow, EventRow, ParkedRow, Parking, Seqs, Session, Stamp, Ticket,
+    Batch, Budget, CursorRow, DestinationRow, EventRow, ParkedRow, Parking, Seqs, Session, Stamp,
+    Ticket,
 };
 use crate::transport::{Capacity, Delivery};
 use crate::{Database, Result};
 
-const READ_EVENTS: i64 = 2000;
-const READ_BYTES: i64 = 1 << 20;
 const DUE_EVENTS: usize = 1000;
 
 pub(super) struct Ledger {
@@ -44,15 +45,26 @@ pub(super) struct Grant {
     source: Arc<str>,
 }
 
+/// A lane's next batches, or why it must halt.
+pub(super) type Located = Result<Vec<Batch>, String>;
+
+/// What one read covers: the positions in `batches` that come after `after`.
+pub(super) struct Stretch {
+    pub(super) topic: String,
+    pub(super) after: i64,
+    pub(super) batches: Vec<Batch>,
+    pub(super) discarded_to: i64,
+}
+
 /// A lane's next positions.
 pub(super) struct Chunk {
-    pub(super) events: Vec<Option<(Ticket, Delivery)>>,
+    pub(super) events: Vec<Option<(Ticket, Cargo)>>,
     /// Why the position after these cannot be read.
     pub(super) halted: Option<String>,
 }
 
 pub(super) struct Due {
-    pub(super) events: Vec<(ParkedRow, Delivery)>,
+    pub(super) events: Vec<(ParkedRow, Cargo)>,
     /// How long until another row is due.
     pub(super) next: Option<Duration>,
 }
@@ -136,47 +148,45 @@ impl Ledger {
             .any(|tally| !tally.state.is_settled()))
     }
 
-    /// Reads a bounded number of the events after `after`, no further than the batch that holds `head`.
-    pub(super) async fn read(
+    async fn is_stale(&self, session: &mut Session, grant: &Grant) -> Result<bool> {
+        let stored = session.destinations(Some(&self.plan.name)).await?;
+        Ok(stored.iter().all(|stored| stored.fence != grant.fence))
+    }
+
+    /// The batches after `after`, no further than the one that holds `head`, or why the first is not there.
+    pub(super) async fn locate(
         &self,
         grant: &Grant,
         topic: &str,
         after: i64,
         head: i64,
-        discarded_to: i64,
-    ) -> Result<Result<Chunk, Stale>> {
+    ) -> Result<Result<Located, Stale>> {
         let mut session = self.database.session().await?;
-        let batches = session
-            .batches_for(
-                (&self.plan.name, grant.fence),
-                topic,
-                after,
-                head.min(after + READ_EVENTS),
-            )
-            .await?;
-        let mut budget = Budget::new(READ_BYTES);
-        let mut members = Vec::new();
-        for batch in batches.iter().take_while(|batch| budget.admits(batch.size)) {
-            if batch.first_position > after + members.len() as i64 + 1 {
-                break;
-            }
+        let batches = session.batches_up_to(topic, after, head.min(after + LOOK_AHEAD)).await?;
+        if batches.first().is_some_and(|batch| batch.first_position <= after + 1) {
+            return Ok(Ok(Ok(batches)));
+        }
+        if self.is_stale(&mut session, grant).await? {
+            return Ok(Err(Stale));
+        }
+        Ok(Ok(Err(format!(
+            "the batch that holds position {} was deleted; put it back from a backup",
+            after + 1
+        ))))
+    }
+
+    pub(super) async fn read(
+        &self,
+        grant: &Grant,
+        stretch: Stretch,
+    ) -> Result<Result<Chunk, Stale>> {
+        let Stretch { topic, after, batches, discarded_to } = stretch;
+        let (topic, mut members) = (topic.as_str(), Vec::new());
+        for batch in &batches {
             members.extend(batch.members()?.filter(|&(position, _)| position > after));
         }
-        let Some(&(last, _)) = members.last() else {
-            if session
-                .destinations(Some(&self.plan.name))
-                .await?
-                .iter()
-                .all(|stored| stored.fence != grant.fence)
-            {
-                return Ok(Err(Stale));
-            }
-            let halted = format!(
-                "the batch that holds position {} was deleted; put it back from a backup",
-                after + 1
-            );
-            return Ok(Ok(Chunk { events: Vec::new(), halted: Some(halted) }));
-        };
+        let last = after + members.len() as i64;
+        let mut session = self.database.session().await?;
         let discarded = if after < discarded_to {
             session.parked_between((&self.plan.name, topic), after, last).await?
         } else {
@@ -185,24 +195,21 @@ impl Ledger {
         let mut seqs: Vec<_> = members.iter().map(|&(_, seq)| seq).collect();
         // Within a batch they rise, but a late commit puts a low one into a later batch.
         seqs.sort_unstable();
-        let mut rows: Vec<_> = session
-            .events(Seqs::Exactly(&seqs))
-            .await?
-            .into_iter()
-            .map(|row| (row.seq, Some(row)))
-            .collect();
+        let rows = session.events_for((&self.plan.name, grant.fence), Seqs::Exactly(&seqs)).await?;
+        if rows.len() < seqs.len() && self.is_stale(&mut session, grant).await? {
+            return Ok(Err(Stale));
+        }
         drop(session);
 
+        let seqs: Vec<_> = rows.iter().map(|row| row.seq).collect();
+        let mut rows: Vec<_> = rows.into_iter().map(Some).collect();
         let mut chunk = Chunk { events: Vec::with_capacity(members.len()), halted: None };
         for (position, seq) in members {
             if discarded.binary_search(&position).is_ok() {
                 chunk.events.push(None);
                 continue;
             }
-            let Some(row) = rows
-                .binary_search_by_key(&seq, |&(seq, _)| seq)
-                .ok()
-                .and_then(|index| rows[index].1.take())
+            let Some(row) = seqs.binary_search(&seq).ok().and_then(|index| rows[index].take())
             else {
                 chunk.halted = Some(missing(&self.plan.name, topic, position));
                 break;
@@ -211,7 +218,10 @@ impl Ledger {
             let delivery = self.delivery(grant, row, position, 0);
             chunk.events.push(self.plan.route.takes(&delivery.message).then(|| {
                 let chain = outbox::chain(&self.plan.name, &delivery.message, false);
-                (Ticket { position, seq, size, chain, resend: 0, attempts: 0, since_us }, delivery)
+                (
+                    Ticket { position, seq, size, chain, resend: 0, attempts: 0, since_us },
+                    Cargo::new(delivery),
+                )
             }));
         }
         Ok(Ok(chunk))
@@ -272,13 +282,7 @@ impl Ledger {
         }
         busy.extend(&seqs);
         let next = session.next_due(&self.plan.name, &topics, &busy).await?;
-        if rows.is_empty()
-            && session
-                .destinations(Some(&self.plan.name))
-                .await?
-                .iter()
-                .all(|stored| stored.fence != grant.fence)
-        {
+        if rows.is_empty() && self.is_stale(&mut session, grant).await? {
             return Ok(Err(Stale));
         }
         let events = rows.into_iter().filter_map(|row| {
@@ -288,7 +292,7 @@ impl Ledger {
                 row.ticket.position,
                 row.ticket.resend,
             );
-            Some((row, delivery))
+            Some((row, Cargo::new(delivery)))
         });
         Ok(Ok(Due { events: events.collect(), next }))
     }

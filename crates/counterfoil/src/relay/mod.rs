@@ -5,6 +5,7 @@ mod examine;
 mod lease;
 mod ledger;
 mod meter;
+mod reads;
 mod receipts;
 mod scheduler;
 mod sealer;

@@ -15,16 +15,17 @@ use crate::trouble::Trouble;
 use crate::{Database, ErrorKind, Result};
 
 const AT_ONCE: usize = 200;
+/// The least pause after a pass that found receipts, and after one that found none.
+const BUSY_PAUSE: Duration = Duration::from_millis(20);
+const IDLE_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) async fn run(database: Database, mut view: watch::Receiver<View>) -> Result<()> {
     let mut trouble = Trouble::new(&database, "stage receipts");
     let damaged = Throttle::default();
     loop {
         view.mark_unchanged();
-        let Some(search) = trouble.absorb(pass(&database, &damaged).await).await? else { continue };
-        // An old snapshot keeps the list's deleted rows, and makes the search slow.
-        tokio::time::sleep((search * 20).clamp(Duration::from_millis(20), Duration::from_secs(5)))
-            .await;
+        let Some(pause) = trouble.absorb(pass(&database, &damaged).await).await? else { continue };
+        tokio::time::sleep(pause).await;
         // A listed batch comes with new events.
         if view.changed().await.is_err() {
             return Ok(());
@@ -32,12 +33,14 @@ pub(super) async fn run(database: Database, mut view: watch::Receiver<View>) -> 
     }
 }
 
-/// Goes through the list once, and returns how long it took to find its start.
+/// Goes through the list once, and returns how long to pause.
 async fn pass(database: &Database, damaged: &Throttle) -> Result<Duration> {
     let mut session = database.session().await?;
     let started = Instant::now();
     let mut due = session.due_receipts(&Due::default(), AT_ONCE).await?;
-    let search = started.elapsed();
+    // An old snapshot keeps the list's deleted rows, and makes the search slow.
+    let least = if due.is_empty() { IDLE_PAUSE } else { BUSY_PAUSE };
+    let pause = (started.elapsed() * 20).clamp(least, Duration::from_secs(5));
     while let Some(last) = due.last().cloned() {
         let mut receipts = Vec::new();
         for due in &due {
@@ -49,7 +52,7 @@ async fn pass(database: &Database, damaged: &Throttle) -> Result<Duration> {
         }
         due = session.due_receipts(&last, AT_ONCE).await?;
     }
-    Ok(search)
+    Ok(pause)
 }
 
 async fn make(

@@ -4,17 +4,19 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use crate::store::Heads;
+use crate::store::{Batch, Heads};
 use crate::trouble::Trouble;
 use crate::{Database, Result};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+/// The timer rounds each pause up to the next of these.
+const TICK: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(super) struct View {
     /// Changes when the database turns out to have lost commits. All that was read before is then void.
     pub(super) history: u64,
     pub(super) heads: Heads,
+    pub(super) newest: Option<Batch>,
 }
 
 pub(super) async fn run(
@@ -32,7 +34,7 @@ pub(super) async fn run(
         if found_work {
             last_work = Instant::now();
         }
-        let mut pause = (last_work.elapsed() / 8).clamp(SHORTEST_PAUSE, longest_pause);
+        let mut pause = (last_work.elapsed() / 8).max(TICK).min(longest_pause.saturating_sub(TICK));
         if database.has_one_writer() {
             // The application's writers get the file for at least half of the time.
             pause = pause.max(started.elapsed().min(longest_pause));
@@ -50,10 +52,13 @@ async fn poll(database: &Database, view: &watch::Sender<View>) -> Result<bool> {
         Some(grown) => view.send_modify(|view| {
             view.heads.stamp = grown.stamp;
             view.heads.topics.extend(grown.topics);
+            view.newest = sealed.newest;
         }),
         None => {
             let heads = session.heads().await?;
-            view.send_modify(|view| *view = View { history: view.history + 1, heads });
+            view.send_modify(|view| {
+                *view = View { history: view.history + 1, heads, newest: None }
+            });
         }
     }
     Ok(true)

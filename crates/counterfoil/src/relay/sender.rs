@@ -12,6 +12,27 @@ use crate::transport::{Delivery, Destination, Outcome, Traffic};
 /// An outcome for each event, or how the destination broke.
 pub(super) type Answer = Result<Vec<Outcome>, String>;
 
+/// An event as the scheduler holds it: boxed, because the scheduler moves it many times.
+pub(super) struct Cargo(Option<Box<Delivery>>);
+
+impl Cargo {
+    pub(super) fn new(delivery: Delivery) -> Cargo {
+        Cargo(Some(Box::new(delivery)))
+    }
+}
+
+/// Sends a batch. If all of it is delivered its events are freed here, off the scheduler's task.
+pub(super) async fn send(sender: &dyn Sender, cargo: &mut [Cargo], timeout: Duration) -> Answer {
+    let mut batch = Vec::with_capacity(cargo.len());
+    batch.extend(cargo.iter_mut().filter_map(|cargo| cargo.0.take()).map(|delivery| *delivery));
+    let answer = sender.send(&batch, timeout).await;
+    let is_delivered = |outcome: &Outcome| matches!(outcome, Outcome::Delivered);
+    if !answer.as_ref().is_ok_and(|outcomes| outcomes.iter().all(is_delivered)) {
+        cargo.iter_mut().zip(batch).for_each(|(cargo, delivery)| *cargo = Cargo::new(delivery));
+    }
+    answer
+}
+
 /// [`Destination`] in a form that can be boxed.
 pub(super) trait Sender: Send + Sync {
     fn send<'a>(&'a self, batch: &'a [Delivery], timeout: Duration) -> BoxFuture<'a, Answer>;

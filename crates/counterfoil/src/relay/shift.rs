@@ -2,21 +2,21 @@
 //!
 //! Any doubt about the database ends the shift. The next one loads everything again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
 use super::lease::Beat;
-use super::ledger::{Chunk, Cursors, Due, Grant, Ledger, Loaded, Save, Stale};
+use super::ledger::{Chunk, Cursors, Due, Grant, Ledger, Loaded, Located, Save, Stale, Stretch};
+use super::reads::{Reads, take_batches};
 use super::scheduler::{Batch, Limits, Progress, Scheduler};
 use super::sealer::View;
-use super::sender::{Answer, Sender};
+use super::sender::{self, Answer, Cargo, Sender};
 use super::worker::Worker;
 use crate::Result;
-use crate::store::{CursorRow, Stamp};
-use crate::transport::Delivery;
+use crate::store::{self, CursorRow, Stamp};
 use crate::trouble::{Trouble, joined};
 
 const SAVE_EVERY: Duration = Duration::from_millis(100);
@@ -33,13 +33,16 @@ struct Lane {
     halted_saved: bool,
     head: i64,
     discarded_to: i64,
+    /// Batches that are known, and not read yet.
+    batches: VecDeque<store::Batch>,
     read_after: Instant,
     marked_at: Option<Instant>,
 }
 
 enum Done {
-    Sent(Batch<Delivery>, Answer),
-    Read(usize, Result<Result<Chunk, Stale>>),
+    Sent(Batch<Cargo>, Answer),
+    Located(usize, i64, Result<Result<Located, Stale>>),
+    Read(u64, Result<Result<Chunk, Stale>>),
     Looked(usize, Chunk, Result<HashMap<i64, i64>>),
     Due(Result<Result<Due, Stale>>),
     Saved(Save, Result<Result<Option<bool>, Stale>>),
@@ -50,7 +53,7 @@ pub(super) struct Shift {
     ledger: Arc<Ledger>,
     sender: Arc<dyn Sender>,
     grant: Grant,
-    scheduler: Scheduler<Delivery>,
+    scheduler: Scheduler<Cargo>,
     tasks: JoinSet<Done>,
     started: Instant,
     history: u64,
@@ -64,9 +67,9 @@ pub(super) struct Shift {
     /// The sum of the cursors of topics that the destination no longer takes.
     dropped_sum: i64,
 
-    /// A read is under way, or its events are not admitted yet.
-    reading: bool,
-    unadmitted: Option<(usize, Chunk)>,
+    /// A lane's next batches are being looked up.
+    locating: bool,
+    reads: Reads,
     /// A save, a look-up or a load of parked rows is under way. See the scheduler.
     booking: bool,
     /// A steady supply of due rows must not keep new events from their look-up.
@@ -105,8 +108,8 @@ impl Shift {
             topics_seen: 0,
             subscribe: false,
             dropped_sum: 0,
-            reading: false,
-            unadmitted: None,
+            locating: false,
+            reads: Reads::default(),
             booking: false,
             look_up_next: false,
             settled_at: now,
@@ -132,6 +135,7 @@ impl Shift {
             halted_saved: true,
             head: 0,
             discarded_to,
+            batches: VecDeque::new(),
             read_after: self.started,
             marked_at: None,
         });
@@ -177,6 +181,12 @@ impl Shift {
         self.stamp = view.heads.stamp;
         for lane in &mut self.lanes {
             lane.head = topics.get(&lane.cursor.topic).copied().unwrap_or(0);
+            let is_head = |batch: &&store::Batch| {
+                batch.topic == lane.cursor.topic && batch.last_position == lane.head
+            };
+            if lane.batches.is_empty() {
+                lane.batches.extend(view.newest.as_ref().filter(is_head).cloned());
+            }
         }
         if self.topics_seen != topics.len() {
             self.topics_seen = topics.len();
@@ -207,42 +217,63 @@ impl Shift {
         if self.stamp == Stamp::default() {
             return None;
         }
-        if !self.scheduler.needs_chain_ends()
-            && let Some((lane, chunk)) = self.unadmitted.take()
+        while !self.scheduler.needs_chain_ends()
+            && let Some((lane, chunk)) = self.reads.next()
         {
             self.admit(lane, chunk, &HashMap::new());
         }
-        while let Some(batch) = self.scheduler.next_batch(now - self.started) {
+        while let Some(mut batch) = self.scheduler.next_batch(now - self.started) {
             let (sender, timeout) = (self.sender.clone(), self.ledger.settings.timeout);
             self.tasks.spawn(async move {
-                let answer = sender.send(&batch.payloads, timeout).await;
+                let answer = sender::send(&*sender, &mut batch.payloads, timeout).await;
                 Done::Sent(batch, answer)
             });
         }
         let sends = self.scheduler.wake_at().map(|elapsed| self.started + elapsed);
-        [sends, self.start_read(now), self.start_booking(now)].into_iter().flatten().min()
+        [sends, self.start_reads(now), self.start_booking(now)].into_iter().flatten().min()
     }
 
-    fn start_read(&mut self, now: Instant) -> Option<Instant> {
-        if self.paused || self.reading || !self.scheduler.wants_events() {
-            return None;
+    fn start_reads(&mut self, now: Instant) -> Option<Instant> {
+        while !self.paused
+            && !self.locating
+            && self.reads.has_room()
+            && self.scheduler.wants_events()
+        {
+            // Topics take turns.
+            let turns =
+                (0..self.lanes.len()).map(|turn| (self.next_lane + turn) % self.lanes.len());
+            let behind = turns.filter(|&index| self.reach(index) < self.lanes[index].head);
+            let index = behind.min_by_key(|&index| self.lanes[index].read_after.max(now))?;
+            if self.lanes[index].read_after > now {
+                return Some(self.lanes[index].read_after);
+            }
+            self.start_read(index);
         }
-        // Topics take turns.
-        let turns = (0..self.lanes.len()).map(|turn| (self.next_lane + turn) % self.lanes.len());
-        let behind = turns.filter(|&index| self.scheduler.read_to(index) < self.lanes[index].head);
-        let index = behind.min_by_key(|&index| self.lanes[index].read_after.max(now))?;
-        let Lane { cursor, head, discarded_to, read_after, .. } = &self.lanes[index];
-        if *read_after > now {
-            return Some(*read_after);
-        }
-        let (ledger, grant, topic) =
-            (self.ledger.clone(), self.grant.clone(), cursor.topic.clone());
-        let (after, head, discarded_to) = (self.scheduler.read_to(index), *head, *discarded_to);
-        self.tasks.spawn(async move {
-            Done::Read(index, ledger.read(&grant, &topic, after, head, discarded_to).await)
-        });
-        (self.reading, self.next_lane) = (true, index + 1);
         None
+    }
+
+    /// The last position of a lane that is read, or being read.
+    fn reach(&self, lane: usize) -> i64 {
+        self.reads.reach(lane).unwrap_or(self.scheduler.read_to(lane))
+    }
+
+    fn start_read(&mut self, index: usize) {
+        let after = self.reach(index);
+        let (ledger, grant, lane) =
+            (self.ledger.clone(), self.grant.clone(), &mut self.lanes[index]);
+        let (topic, head, discarded_to) = (lane.cursor.topic.clone(), lane.head, lane.discarded_to);
+        let batches = take_batches(&mut lane.batches, after);
+        if let Some(last) = batches.last() {
+            let number = self.reads.begin(index, after, last.last_position);
+            let stretch = Stretch { topic, after, batches, discarded_to };
+            self.tasks.spawn(async move { Done::Read(number, ledger.read(&grant, stretch).await) });
+            self.next_lane = index + 1;
+        } else {
+            self.tasks.spawn(async move {
+                Done::Located(index, after, ledger.locate(&grant, &topic, after, head).await)
+            });
+            (self.locating, self.next_lane) = (true, index);
+        }
     }
 
     fn start_booking(&mut self, now: Instant) -> Option<Instant> {
@@ -255,7 +286,7 @@ impl Shift {
             .then(|| if self.scheduler.parkings() >= SAVE_ROWS { now } else { self.save_after });
         let due_at = self.due_at.filter(|_| !self.paused && self.scheduler.wants_parked());
         // Due rows come before a look-up, so that new events can queue behind them and need no row.
-        let may_wait = !std::mem::take(&mut self.look_up_next) || self.unadmitted.is_none();
+        let may_wait = !std::mem::take(&mut self.look_up_next) || !self.reads.has_next();
         if may_wait && save_at.is_some_and(|at| at <= now) {
             let save = self.take_changes(now);
             self.tasks.spawn(async move {
@@ -268,7 +299,7 @@ impl Shift {
             let topics: Vec<_> = self.lanes.iter().map(|lane| lane.cursor.topic.clone()).collect();
             let busy = self.scheduler.busy();
             self.tasks.spawn(async move { Done::Due(ledger.due(&grant, &topics, busy).await) });
-        } else if let Some((lane, chunk)) = self.unadmitted.take() {
+        } else if let Some((lane, chunk)) = self.reads.next() {
             self.tasks.spawn(async move {
                 let ends = ledger.chain_ends(&chunk).await;
                 Done::Looked(lane, chunk, ends)
@@ -282,7 +313,7 @@ impl Shift {
 
     fn finish(&mut self, done: Done) -> Result<Result<(), Stale>> {
         let now = Instant::now();
-        self.booking &= matches!(done, Done::Sent(..) | Done::Read(..));
+        self.booking &= matches!(done, Done::Sent(..) | Done::Located(..) | Done::Read(..));
         match done {
             Done::Sent(batch, answer) => {
                 self.ledger.recorder.sent(batch.tickets(), &answer);
@@ -290,8 +321,22 @@ impl Shift {
                 self.was_unavailable = false;
                 self.ledger.recorder.outage(self.scheduler.outage());
             }
-            Done::Read(lane, chunk) => match chunk? {
-                Ok(chunk) => self.unadmitted = Some((lane, chunk)),
+            Done::Located(lane, after, located) => {
+                self.locating = false;
+                match located? {
+                    Ok(Ok(batches)) => self.lanes[lane].batches = batches.into(),
+                    // It halts once all before it is read.
+                    Ok(Err(halted)) if after == self.reach(lane) => {
+                        let number = self.reads.begin(lane, after, after);
+                        self.reads.end(number, Chunk { events: Vec::new(), halted: Some(halted) });
+                        self.lanes[lane].read_after = now + HALTED_PAUSE;
+                    }
+                    Ok(Err(_)) => {}
+                    Err(stale) => return Ok(Err(stale)),
+                }
+            }
+            Done::Read(number, chunk) => match chunk? {
+                Ok(chunk) => self.reads.end(number, chunk),
                 Err(stale) => return Ok(Err(stale)),
             },
             Done::Looked(lane, chunk, ends) => self.admit(lane, chunk, &ends?),
@@ -310,7 +355,7 @@ impl Shift {
                     }
                 }
                 self.due_at = next.and_then(|next| now.checked_add(next));
-                self.look_up_next = self.unadmitted.is_some();
+                self.look_up_next = self.reads.has_next();
             }
             Done::Saved(save, saved) => {
                 let Ok(has_parked) = saved? else { return Ok(Err(Stale)) };
@@ -337,8 +382,8 @@ impl Shift {
     }
 
     fn admit(&mut self, index: usize, chunk: Chunk, chain_ends: &HashMap<i64, i64>) {
-        self.reading = false;
         self.scheduler.admit(index, chunk.events, chain_ends);
+        self.reads.admitted(self.scheduler.read_to(index));
         let lane = &mut self.lanes[index];
         if chunk.halted.is_some() {
             lane.read_after = Instant::now() + HALTED_PAUSE;

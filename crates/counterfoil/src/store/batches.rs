@@ -11,7 +11,7 @@ pub(super) const COLUMNS: &str = "SELECT topic, first_position, last_position, l
 /// The most events in a batch.
 pub(super) const MAX_EVENTS: i64 = 1000;
 
-#[derive(sqlx::FromRow)]
+#[derive(Clone, serde::Deserialize, sqlx::FromRow)]
 pub(crate) struct Batch {
     pub(crate) topic: String,
     pub(crate) first_position: i64,
@@ -65,10 +65,9 @@ impl Session {
         .await
     }
 
-    /// Like `batches`, up to the one that holds `upto`, and only while the destination has this fence.
-    pub(crate) async fn batches_for(
+    /// Like `batches`, up to the one that holds `upto`.
+    pub(crate) async fn batches_up_to(
         &mut self,
-        owned: (&str, i64),
         topic: &str,
         after: i64,
         upto: i64,
@@ -76,14 +75,11 @@ impl Session {
         self.all(sql!(COLUMNS).then(sql!(
             " FROM counterfoil.batches
              WHERE topic = ? AND last_position > ? AND last_position < ? AND first_position <= ?
-               AND (SELECT fence FROM counterfoil.destinations WHERE name = ?) = ?
              ORDER BY last_position",
             topic,
             after,
             upto + MAX_EVENTS,
             upto,
-            owned.0,
-            owned.1,
         )))
         .await
     }

@@ -8,6 +8,7 @@ use sqlx::error::BoxDynError;
 use sqlx::{Decode, Postgres, Sqlite, Type};
 
 use super::Session;
+use super::blob::Blob;
 use super::capture::RECEIPT;
 use super::rows::row_in_order;
 use super::sql::{Sql, Value, sql};
@@ -35,7 +36,7 @@ row_in_order! {
         headers: Option<Raw>,
         content_type: Option<Raw>,
         data: Option<Raw>,
-        bytes: Option<Vec<u8>>,
+        bytes: Option<Blob>,
     }
 }
 
@@ -57,7 +58,7 @@ impl EventRow {
             correlation_id: text(self.correlation_id),
             traceparent: text(self.traceparent),
             data: None,
-            bytes: self.data.map(|raw| raw.0).or(self.bytes).map(Bytes::from),
+            bytes: self.data.map(|raw| raw.0).or(self.bytes.map(|blob| blob.0)).map(Bytes::from),
             content_type,
             id: Some(self.id.into_text()),
             topic: Some(self.topic),
@@ -155,6 +156,16 @@ impl Session {
     /// Whole events, in the order of their row numbers. The caller bounds their size.
     pub(crate) async fn events(&mut self, seqs: Seqs<'_>) -> Result<Vec<EventRow>> {
         self.all(whole(seqs.condition())).await
+    }
+
+    /// Like `events`, but none unless the destination has this fence.
+    pub(crate) async fn events_for(
+        &mut self,
+        (destination, fence): (&str, i64),
+        seqs: Seqs<'_>,
+    ) -> Result<Vec<EventRow>> {
+        let owned = " AND (SELECT fence FROM counterfoil.destinations WHERE name = ?) = ?";
+        self.all(whole(seqs.condition().then(sql!(owned, destination, fence)))).await
     }
 
     /// Events without their payloads, in the order of their row numbers.

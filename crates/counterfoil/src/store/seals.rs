@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
+
 use super::sql::{Value, sql};
-use super::{Dialect, Session, damaged};
+use super::{Batch, Dialect, Session, damaged};
 use crate::Result;
 
 /// Names one seal. While it exists, so does everything that was sealed before it;
@@ -27,11 +29,19 @@ pub(crate) struct Sealed {
     pub(crate) more: bool,
     /// The new stamp and the topics that grew, or `None` if the known seal is gone.
     pub(crate) grown: Option<Heads>,
+    /// The batch of the newest event, if that is at hand. It spares those who keep up a look for it.
+    pub(crate) newest: Option<Batch>,
 }
 
-#[derive(sqlx::FromRow)]
-struct SealRow {
+#[derive(Deserialize)]
+struct News {
     more: bool,
+    seals: Vec<SealRow>,
+    newest: Option<Batch>,
+}
+
+#[derive(Deserialize, sqlx::FromRow)]
+struct SealRow {
     number: i64,
     token: i64,
     heads: String,
@@ -46,29 +56,32 @@ const HEAD: &str = "coalesce((SELECT max(b.last_position) FROM counterfoil.batch
 impl Session {
     /// Seals a bounded number of events, and reports every seal since `known`, whoever made it.
     pub(crate) async fn seal(&mut self, known: Stamp) -> Result<Sealed> {
-        let Stamp { number, .. } = known;
-        let rows: Vec<SealRow> = match self.dialect() {
+        let Stamp { number, token } = known;
+        let News { more, seals: rows, newest } = match self.dialect() {
             // One round trip and one transaction: this is the relay's poll.
             Dialect::Postgres => {
                 let poll = self.opening("SET TRANSACTION ISOLATION LEVEL READ COMMITTED;", "")
-                    + &format!("SELECT * FROM counterfoil.poll({number}, {MAX_SEALS_AT_ONCE})");
-                self.run(poll).await?
+                    + &format!("SELECT counterfoil.poll({number}, {token}, {MAX_SEALS_AT_ONCE})");
+                let Some((Some(news),)) = self.run::<(Option<String>,)>(poll).await?.pop() else {
+                    let grown = Some(Heads { stamp: known, ..Heads::default() });
+                    return Ok(Sealed { more: false, grown, newest: None });
+                };
+                serde_json::from_str(&news).map_err(|_| damaged("a seal is malformed"))?
             }
             Dialect::Sqlite => {
                 let more = self.seal_on_sqlite().await?;
-                self.all(sql!(
-                    "SELECT ? AS more, number, token, heads FROM counterfoil.seals WHERE number >= ? ORDER BY number LIMIT ?",
-                    more,
+                let since = sql!(
+                    "SELECT number, token, heads FROM counterfoil.seals WHERE number >= ? ORDER BY number LIMIT ?",
                     number,
                     MAX_SEALS_AT_ONCE,
-                ))
-                .await?
+                );
+                News { more, seals: self.all(since).await?, newest: None }
             }
         };
-        let more = rows.first().is_none_or(|row| row.more) || rows.len() == MAX_SEALS_AT_ONCE;
+        let more = more || rows.is_empty() || rows.len() == MAX_SEALS_AT_ONCE;
         let stamp_of = |row: &SealRow| Stamp { number: row.number, token: row.token };
         if rows.first().map(stamp_of) != Some(known) {
-            return Ok(Sealed { more, grown: None });
+            return Ok(Sealed { more, grown: None, newest: None });
         }
         let mut grown = Heads { stamp: rows.last().map_or(known, stamp_of), ..Heads::default() };
         for row in &rows[1..] {
@@ -76,7 +89,7 @@ impl Session {
                 serde_json::from_str(&row.heads).map_err(|_| damaged("a seal is malformed"))?;
             grown.topics.extend(heads);
         }
-        Ok(Sealed { more, grown: Some(grown) })
+        Ok(Sealed { more, grown: Some(grown), newest })
     }
 
     /// Seals everything that had committed when it was called.

@@ -31,7 +31,7 @@ async fn a_move_to_a_younger_or_older_cluster_seals_each_event_once() {
         site.stage([event("a", 1)]).await;
         let mut delivered = site.drain().await;
         site.stage([event("a", 2)]).await;
-        site.sql("SELECT counterfoil.seal()").await;
+        site.sql("SELECT counterfoil.poll()").await;
         late.sql("COMMIT").await.unwrap();
         site.stage([event("a", 3)]).await;
 
@@ -40,7 +40,7 @@ async fn a_move_to_a_younger_or_older_cluster_seals_each_event_once() {
         let moved = Site::at(&url).await;
         moved.stage([event("a", 4)]).await;
         // By the first seal, and not by the sweep, or it would be out of order.
-        moved.sql("SELECT counterfoil.seal()").await;
+        moved.sql("SELECT counterfoil.poll()").await;
         assert_eq!(moved.outbox.show("late", false).await.unwrap().event.position, Some(3));
         delivered.extend(moved.drain().await);
 
@@ -149,7 +149,7 @@ async fn a_failover_that_loses_commits_skips_none_of_the_events_that_reuse_their
     // Another instance seals on the new primary before this one hears of it.
     let promoted = Site::at(&standby.url("postgres")).await;
     promoted.stage((2..=4).map(|step| event("a", step))).await;
-    promoted.sql("SELECT counterfoil.seal()").await;
+    promoted.sql("SELECT counterfoil.poll()").await;
     proxy.retarget(standby.port());
     primary.crash().await.unwrap();
     script.answer(|_| Outcome::Delivered);

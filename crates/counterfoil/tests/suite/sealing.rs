@@ -207,10 +207,10 @@ async fn a_late_commit_with_the_newest_transaction_id_comes_before_its_successor
     let mut newer = open_with(&site, "late").await;
     older.stage(&[("type", "'t'")]).await.unwrap();
     older.sql("COMMIT").await.unwrap();
-    site.sql("SELECT counterfoil.seal()").await;
+    site.sql("SELECT counterfoil.poll()").await;
     newer.sql("COMMIT").await.unwrap();
     site.stage([Event::new("t").id("successor")]).await;
-    site.sql("SELECT counterfoil.seal()").await;
+    site.sql("SELECT counterfoil.poll()").await;
     assert_eq!(site.outbox.show("late", false).await.unwrap().event.position, Some(2));
 }
 
@@ -234,7 +234,7 @@ async fn the_sweep_seals_what_the_transaction_ids_missed() {
     site.stage([event("b", 1)]).await;
     unhinted.sql("BEGIN; SELECT counterfoil.stage(type => 't', id => 'no hint')").await.unwrap();
     site.stage([event("b", 2)]).await;
-    site.sql("SELECT counterfoil.seal()").await;
+    site.sql("SELECT counterfoil.poll()").await;
     site.sql(
         "UPDATE counterfoil.seals SET running = '{}', since = '{}', written_by = txid_current();
          DELETE FROM counterfoil.gaps WHERE high = (SELECT min(high) FROM counterfoil.gaps)",
@@ -242,7 +242,7 @@ async fn the_sweep_seals_what_the_transaction_ids_missed() {
     .await;
     forgotten.sql("COMMIT").await.unwrap();
     unhinted.sql("COMMIT").await.unwrap();
-    site.sql("SELECT counterfoil.seal()").await;
+    site.sql("SELECT counterfoil.poll()").await;
     assert_eq!(
         site.number("SELECT max(last_position) FROM counterfoil.batches").await,
         2,

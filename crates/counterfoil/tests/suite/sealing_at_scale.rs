@@ -19,7 +19,7 @@ fn bulk(count: usize, entities: usize) -> String {
 
 async fn pages_of_a_seal(app: &mut App) -> i64 {
     let App::Postgres(connection) = app else { unreachable!() };
-    let explain = "EXPLAIN (ANALYZE, BUFFERS, FORMAT YAML) SELECT counterfoil.seal()";
+    let explain = "EXPLAIN (ANALYZE, BUFFERS, FORMAT YAML) SELECT counterfoil.poll()";
     let plan: String = sqlx::raw_sql(explain).fetch_one(connection).await.unwrap().get(0);
     let pages = |name| {
         plan.lines()
@@ -39,7 +39,7 @@ async fn with_stale_statistics() -> (Site, App) {
             .unwrap();
     }
     app.stage(&[("type", "'t'"), ("data", "'0'")]).await.unwrap();
-    app.sql("SELECT counterfoil.seal()").await.unwrap();
+    app.sql("SELECT counterfoil.poll()").await.unwrap();
     app.sql("ANALYZE").await.unwrap();
     (site, app)
 }
@@ -64,7 +64,7 @@ async fn under_an_old_snapshot_the_last_poll_costs_what_the_first_did() {
         app.sql(&format!("BEGIN; {}; ROLLBACK; BEGIN; {}; COMMIT", bulk(1, 1), bulk(1000, 100)))
             .await
             .unwrap();
-        app.sql("SELECT counterfoil.seal()").await.unwrap();
+        app.sql("SELECT counterfoil.poll()").await.unwrap();
     }
     // All is delivered and pruned, and the snapshot keeps every dead row.
     app.sql(
@@ -130,11 +130,11 @@ async fn a_huge_transaction_that_commits_late_is_sealed_in_chunks_and_in_order()
     )
     .await
     .unwrap();
-    app.sql("SELECT counterfoil.seal()").await.unwrap();
+    app.sql("SELECT counterfoil.poll()").await.unwrap();
     late.sql("COMMIT").await.unwrap();
     app.sql(&bulk(5000, 5000)).await.unwrap();
 
-    app.sql("SELECT counterfoil.seal()").await.unwrap();
+    app.sql("SELECT counterfoil.poll()").await.unwrap();
     assert!(app.number("SELECT max(last_position) FROM counterfoil.batches").await <= 21_501);
     let delivered = site.drain().await;
     assert_numbered(&delivered, 1 + 25_000 + 3000 + 5000);

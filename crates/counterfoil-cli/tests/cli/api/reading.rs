@@ -62,6 +62,7 @@ async fn an_export_that_fails_halfway_does_not_look_complete() {
     let api = Api::whole("sqlite://app.db").await;
     api.fill(events(1..=2100), 2100).await;
     assert_eq!(api.get("auditor", "trail/export").await.ok().lines().count(), 2100);
+    let id = api.get("auditor", "trail/records/2050").await.json()["id"].clone();
 
     tamper(
         &api.site,
@@ -72,7 +73,9 @@ async fn an_export_that_fails_halfway_does_not_look_complete() {
     let response = api.request(Method::GET, "auditor", "trail/export").send().await.unwrap();
     assert_eq!(response.status(), 200);
     assert!(response.bytes().await.is_err());
-    api.get("auditor", "trail/export?id=e2051").await.refused(409, &["record 2050"]);
+    api.get("auditor", &format!("trail/export?id={}", id.as_str().unwrap()))
+        .await
+        .refused(409, &["record 2050"]);
     let told = api.get("acme", "trail/records/2050").await;
     assert!(told.status == 409 && !told.text.contains("2050"), "{told:?}");
 }

@@ -14,6 +14,7 @@ on_both_stores!(
     one_poison_event_cannot_pose_as_an_outage,
     the_error_text_is_hostile_to_storage,
     a_deleted_row_halts_its_topic_until_it_is_discarded,
+    nothing_that_was_read_ahead_passes_a_halt,
     a_deleted_row_that_awaits_a_retry_is_named_and_can_be_discarded,
 );
 
@@ -154,6 +155,35 @@ async fn a_deleted_row_halts_its_topic_until_it_is_discarded(site: Site) {
     assert_eq!(site.outbox.discard(&at_position(2), alice()).await.unwrap(), 0);
     until_idle(relay).await;
     assert!(ids(&script.accepted()).contains(&"e0:2") && is_healthy(&site).await);
+}
+
+async fn nothing_that_was_read_ahead_passes_a_halt(site: Site) {
+    site.stage(events(10, 0..450)).await;
+    let script = Script::default();
+    settle(&site, Settings { enabled: false, ..quick() }, &script).await;
+    let last = site
+        .number("SELECT max(last_position) FROM counterfoil.batches WHERE first_position <= 2500")
+        .await;
+    site.sql(&format!(
+        "CREATE TABLE lost_row AS SELECT * FROM counterfoil.events ORDER BY seq LIMIT 1 OFFSET 1500;
+         CREATE TABLE lost_batch AS SELECT * FROM counterfoil.batches WHERE first_position = {last} + 1;
+         DELETE FROM counterfoil.events WHERE seq = (SELECT seq FROM lost_row);
+         DELETE FROM counterfoil.batches WHERE first_position = {last} + 1"
+    ))
+    .await;
+    let relay = site.relay(quick(), script.clone());
+    assert_eq!(relay.run_until_idle().await.unwrap_err().kind(), ErrorKind::Damaged);
+    assert_eq!(script.count(), 1500);
+
+    site.outbox.discard(&at_position(1501), alice()).await.unwrap();
+    assert_eq!(relay.run_until_idle().await.unwrap_err().kind(), ErrorKind::Damaged);
+    assert_eq!(script.count() as i64, last - 1);
+
+    site.sql("INSERT INTO counterfoil.batches SELECT * FROM lost_batch").await;
+    until_idle(relay).await;
+    // The sweep may have sealed the rows of the lost batch again.
+    let delivered = accepted(&script).into_iter().filter(|id| id.starts_with('e'));
+    assert_eq!(delivered.collect::<std::collections::HashSet<_>>().len(), 4499);
 }
 
 async fn a_deleted_row_that_awaits_a_retry_is_named_and_can_be_discarded(site: Site) {

@@ -68,27 +68,31 @@ CREATE FUNCTION counterfoil.find_unsealed(
 ) LANGUAGE plpgsql STABLE AS $$
 DECLARE
   budget bigint := 20000;
-  gap record;
+  lows bigint[];
+  highs bigint[];
   rows record;
 BEGIN
   last := counterfoil.last_seal();
   snapshot := txid_current_snapshot();
-  -- A look into a gap costs at least 20, so the budget ends before a cut list does.
-  FOR gap IN (SELECT low, high FROM counterfoil.gaps WHERE high > last.resume ORDER BY high LIMIT 1000)
-             UNION ALL SELECT last.high + 1, greatest(top, last.high) ORDER BY 1 LOOP
-    SELECT count(*) AS count, max(seq) AS high,
-           array_agg(seq) AS seqs, array_agg(topic) AS topics, array_agg(size) AS sizes
-    INTO rows
+  IF last.resume < last.high THEN
+    -- A look into a gap costs at least 20, so the budget ends before a cut list does.
+    SELECT array_agg(low ORDER BY high), array_agg(high ORDER BY high) INTO lows, highs
+    FROM (SELECT low, high FROM counterfoil.gaps WHERE high > last.resume ORDER BY high LIMIT 1000) g;
+  END IF;
+  lows := lows || last.high + 1;
+  highs := highs || greatest(top, last.high);
+  FOR i IN 1 .. cardinality(lows) LOOP
+    SELECT array_agg(seq) AS seqs, array_agg(topic) AS topics, array_agg(size) AS sizes INTO rows
     FROM (SELECT seq, topic, size FROM counterfoil.events
-          WHERE seq BETWEEN gap.low AND gap.high ORDER BY seq LIMIT budget) e;
-    IF rows.count > 0 THEN
+          WHERE seq BETWEEN lows[i] AND highs[i] ORDER BY seq LIMIT budget) e;
+    reached := coalesce(rows.seqs[budget], highs[i]);
+    IF rows.seqs IS NOT NULL THEN
       seqs := seqs || rows.seqs;
       topics := topics || rows.topics;
       sizes := sizes || rows.sizes;
-      IF gap.high <= last.high THEN filled := filled || gap.high; END IF;
+      IF highs[i] <= last.high THEN filled := filled || highs[i]; END IF;
     END IF;
-    reached := CASE WHEN rows.count = budget THEN rows.high ELSE gap.high END;
-    budget := budget - greatest(rows.count, 20);
+    budget := budget - greatest(cardinality(rows.seqs), 20);
     EXIT WHEN budget <= 0;
   END LOOP;
 END $$;
@@ -127,23 +131,20 @@ BEGIN
   RETURN head + done;
 END $$;
 
--- Gives positions to the rows that have committed since the last seal. Returns
--- whether there may be more. Runs at READ COMMITTED in a transaction of its own.
-CREATE FUNCTION counterfoil.seal() RETURNS boolean LANGUAGE plpgsql
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+-- Gives positions to the rows up to `top`, and in gaps, that have committed since the last seal.
+-- Returns whether there may be more. Runs at READ COMMITTED in a transaction of its own.
+CREATE FUNCTION counterfoil.seal(top bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-  last counterfoil.seals := counterfoil.last_seal();
-  top bigint := (SELECT max(seq) FROM counterfoil.events WHERE seq > last.high);
+  last counterfoil.seals;
   own bigint;
   find record;
   new_high bigint;
   new_heads text := '';
   part record;
   open int8multirange;
+  new_running bigint[] := '{}';
+  new_since bigint[] := '{}';
 BEGIN
-  IF top IS NULL AND NOT EXISTS (SELECT FROM counterfoil.gaps g WHERE g.high > last.resume) THEN
-    RETURN false;
-  END IF;
   IF txid_current_if_assigned() IS NOT NULL OR current_setting('transaction_isolation') <> 'read committed' THEN
     RAISE 'seal needs a fresh READ COMMITTED transaction';
   END IF;
@@ -155,15 +156,20 @@ BEGIN
 
   -- Whoever drew a number up to `top` has a lower transaction id than this one.
   own := txid_current();
-  SELECT * INTO find FROM counterfoil.find_unsealed(top);
+  find := counterfoil.find_unsealed(top);
   last := find.last;
   new_high := greatest(last.high, find.reached);
 
-  FOR part IN SELECT topic, array_agg(seq ORDER BY seq) AS seqs, array_agg(size ORDER BY seq) AS sizes
-              FROM (SELECT unnest(find.seqs), unnest(find.topics) COLLATE "C", unnest(find.sizes)) e (seq, topic, size)
-              GROUP BY topic LOOP
-    new_heads := concat(new_heads, ',', to_json(part.topic), ':', counterfoil.add_batches(part.topic, part.seqs, part.sizes));
-  END LOOP;
+  -- Sorting the rows into topics costs as much as finding them.
+  IF find.topics[1] = ALL (find.topics) THEN
+    new_heads := concat(',', to_json(find.topics[1]), ':', counterfoil.add_batches(find.topics[1], find.seqs, find.sizes));
+  ELSE
+    FOR part IN SELECT topic, array_agg(seq ORDER BY seq) AS seqs, array_agg(size ORDER BY seq) AS sizes
+                FROM (SELECT unnest(find.seqs), unnest(find.topics) COLLATE "C", unnest(find.sizes)) e (seq, topic, size)
+                GROUP BY topic LOOP
+      new_heads := concat(new_heads, ',', to_json(part.topic), ':', counterfoil.add_batches(part.topic, part.seqs, part.sizes));
+    END LOOP;
+  END IF;
 
   IF find.filled IS NOT NULL OR coalesce(cardinality(find.seqs), 0) <> new_high - last.high THEN
     WITH gone AS (DELETE FROM counterfoil.gaps WHERE high = ANY (find.filled) RETURNING low, high)
@@ -173,23 +179,43 @@ BEGIN
     INSERT INTO counterfoil.gaps SELECT lower(gap), upper(gap) - 1 FROM unnest(open) gap;
   END IF;
 
-  -- A snapshot lists no transaction above the newest that has ended.
+  IF txid_snapshot_xmin(find.snapshot) < own THEN
+    -- A snapshot lists no transaction above the newest that has ended.
+    SELECT coalesce(array_agg(id), '{}'),
+           coalesce(array_agg(coalesce(last.since[array_position(last.running, id)], last.high)), '{}')
+    INTO new_running, new_since
+    FROM (SELECT txid_snapshot_xip(find.snapshot)
+          UNION ALL SELECT generate_series(txid_snapshot_xmax(find.snapshot), own - 1)) running (id);
+  END IF;
   INSERT INTO counterfoil.seals (number, high, heads, resume, running, since)
-  SELECT last.number + 1, new_high, '{' || substr(new_heads, 2) || '}', find.reached, coalesce(array_agg(id), '{}'),
-         coalesce(array_agg(coalesce(last.since[array_position(last.running, id)], last.high)), '{}')
-  FROM (SELECT txid_snapshot_xip(find.snapshot)
-        UNION ALL SELECT generate_series(txid_snapshot_xmax(find.snapshot), own - 1)) running (id);
+  VALUES (last.number + 1, new_high, '{' || substr(new_heads, 2) || '}', find.reached, new_running, new_since);
   RETURN find.reached < greatest(top, last.high);
 END $$;
 
--- The relay's poll: seals, then lists the seals from the one that the relay knows.
-CREATE FUNCTION counterfoil.poll(known bigint, most bigint)
-RETURNS TABLE (more boolean, number bigint, token bigint, heads text) LANGUAGE plpgsql
+-- The relay's poll: seals, then lists the seals from the one that the relay knows, and the newest batch.
+-- It is NULL if there is no news. Most polls are, so those run two queries and build no rows.
+CREATE FUNCTION counterfoil.poll(known bigint DEFAULT 0, known_token bigint DEFAULT 0, most bigint DEFAULT 1)
+RETURNS text LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+  last counterfoil.seals := counterfoil.last_seal();
+  top bigint := (SELECT seq FROM counterfoil.events WHERE seq > last.high ORDER BY seq DESC LIMIT 1);
+  has_work boolean := top IS NOT NULL;
+  more boolean := false;
 BEGIN
-  more := counterfoil.seal();
-  RETURN QUERY SELECT more, s.number, s.token, s.heads FROM counterfoil.seals s
-               WHERE s.number >= known ORDER BY s.number LIMIT most;
+  IF NOT has_work AND last.resume < last.high THEN
+    has_work := EXISTS (SELECT FROM counterfoil.gaps WHERE high > last.resume);
+  END IF;
+  IF has_work THEN
+    more := counterfoil.seal(top);
+  ELSIF last.number = known AND last.token = known_token THEN
+    RETURN NULL;
+  END IF;
+  RETURN json_build_object(
+    'more', more,
+    'seals', ARRAY(SELECT s FROM (SELECT number, token, heads FROM counterfoil.seals
+                                  WHERE number >= known ORDER BY number LIMIT most) s),
+    'newest', (SELECT b FROM counterfoil.batches b WHERE high_seq = top AND seqs IS NULL LIMIT 1))::text;
 END $$;
 
 -- The sweep's writes. Transaction ids only hint at where to look, so any of the
