@@ -247,7 +247,10 @@ impl Drop for Session {
 
 async fn permit(permits: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {
     let permit = tokio::time::timeout(DEADLINE, permits.clone().acquire_owned()).await;
-    permit.ok().and_then(Result::ok).ok_or_else(|| too_slow(DEADLINE))
+    permit.ok().and_then(Result::ok).ok_or_else(|| {
+        let busy = format_args!("every connection to the database was busy for {DEADLINE:?}");
+        Error::new(ErrorKind::Database, busy)
+    })
 }
 
 /// Waits for others' work on the database, for as long as a statement may take.
