@@ -5,18 +5,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::{HeaderMap, HeaderName};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
 use super::connection::{ApiError, Connection, Failure, Request};
 use super::server::Servers;
-use super::stencil::Stencil;
 use super::{BINDING, stream, subjects};
 use crate::doctor::Finding;
 use crate::transport::pack::{Packer, Parcel};
-use crate::transport::{
-    Capacity, Delivery, Destination, Endpoint, Header, Outcome, Subject, Traffic,
-};
+use crate::transport::{Capacity, Delivery, Destination, Endpoint, Outcome, Subject, Traffic};
 use crate::{Error, Message, Result};
 
 /// A refused connection costs the server nothing, so its return can be noticed at once.
@@ -102,23 +101,32 @@ impl NatsDestination {
     }
 
     /// The message for a parcel, or why the server would not survive it.
-    fn request<'a>(
+    fn request(
         subject: async_nats::Subject,
-        parcel: &Parcel<'a>,
-        stencil: &mut Stencil<'a>,
+        parcel: &Parcel<'_>,
         max_payload: usize,
     ) -> Result<Request, String> {
         let body = parcel.body().cloned().unwrap_or_default();
-        let mut lines = parcel.headers(&BINDING);
-        lines.push(("Nats-Msg-Id".into(), parcel.key().into()));
-        let line = |(name, value): &Header| name.len() + ": \r\n".len() + value.len();
-        let bytes = "NATS/1.0\r\n\r\n".len() + lines.iter().map(line).sum::<usize>() + body.len();
+        let key = parcel.key();
+        let line = |name: &str, value: &str| name.len() + ": \r\n".len() + value.len();
+        let mut bytes = "NATS/1.0\r\n\r\n".len() + line("Nats-Msg-Id", &key) + body.len();
+        let mut headers = HeaderMap::new();
+        headers.insert(NATS_MESSAGE_ID, key);
+        for (name, value) in parcel.headers(&BINDING) {
+            bytes += line(&name, &value);
+            match name {
+                Cow::Borrowed(name) => {
+                    headers.insert(HeaderName::from_static(name), value.into_owned())
+                }
+                Cow::Owned(name) => headers.insert(name, value.into_owned()),
+            }
+        }
         if bytes > max_payload {
             return Err(format!(
                 "it takes {bytes} bytes, and the NATS server's max_payload is {max_payload}"
             ));
         }
-        Ok(Request { subject, headers: stencil.fill(lines), body })
+        Ok(Request { subject, headers, body })
     }
 
     /// Publishes the parcels at `indexes` and sets their outcomes. Returns those that found no stream.
@@ -131,15 +139,14 @@ impl NatsDestination {
     ) -> Vec<usize> {
         let max_payload = connection.max_payload();
         let (parts_of, mut last) = (self.subject.parts(), None);
-        let (mut sent, mut stencil) = (Vec::with_capacity(indexes.len()), Stencil::default());
+        let mut sent = Vec::with_capacity(indexes.len());
         let requests = indexes.into_iter().filter_map(|index| {
             // Neighbours mostly share their subject.
             let (parcel, parts) = (&parcels[index], parts_of(parcels[index].first()));
             last.take_if(|(last_parts, _)| *last_parts != parts);
             let (_, subject) = last.get_or_insert_with(|| (parts, self.subject_of(parcel.first())));
-            let request = subject
-                .clone()
-                .and_then(|subject| Self::request(subject, parcel, &mut stencil, max_payload));
+            let request =
+                subject.clone().and_then(|subject| Self::request(subject, parcel, max_payload));
             let request = request.map_err(|reason| outcomes[index] = Outcome::Reject { reason });
             request.ok().inspect(|_| sent.push(index))
         });

@@ -7,7 +7,6 @@ mod examine;
 mod input;
 mod server;
 mod settings;
-mod stencil;
 mod stream;
 mod subjects;
 
