@@ -19,6 +19,7 @@ use crate::http::{Access, Problem};
 pub(super) const MAX_FORM_BYTES: usize = 16 << 10;
 /// Shorter than the script's own, which could only say that the server is gone.
 const LIVE_DEADLINE: Duration = Duration::from_secs(7);
+const TOO_LATE: &str = "there was no result within 7 s; other reads are ahead of this one, or the database is slow or silent";
 
 #[derive(Clone)]
 pub(super) struct Frame {
@@ -114,10 +115,9 @@ pub(super) async fn guard(
         }
         let answer = next.run(Request::from_parts(parts, form.into()));
         failure::of(match is_refresh || frame.here == "/" {
-            true => tokio::time::timeout(LIVE_DEADLINE, answer).await.map_err(|_| {
-                let detail = "there was no result within 7 s; other reads are ahead of this one, or the database is slow or silent";
-Problem::new(StatusCode::GATEWAY_TIMEOUT, detail)
-            })?,
+            true => tokio::time::timeout(LIVE_DEADLINE, answer)
+                .await
+                .map_err(|_| Problem::new(StatusCode::GATEWAY_TIMEOUT, TOO_LATE))?,
             false => answer.await,
         })
         .await
