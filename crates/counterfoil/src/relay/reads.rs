@@ -6,10 +6,10 @@ use super::ledger::Chunk;
 use crate::store::{Batch, Budget};
 
 const AT_ONCE: usize = 2;
-const READ_EVENTS: i64 = 2000;
+const READ_EVENTS: i64 = 1000;
 pub(super) const READ_BYTES: i64 = 1 << 20;
 /// How many positions ahead a lane looks up its batches.
-pub(super) const LOOK_AHEAD: i64 = 4 * READ_EVENTS;
+pub(super) const LOOK_AHEAD: i64 = 8 * READ_EVENTS;
 
 /// Reads, in the order in which the scheduler must get them.
 #[derive(Default)]

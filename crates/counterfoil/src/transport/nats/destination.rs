@@ -216,7 +216,7 @@ impl Destination for NatsDestination {
     }
 
     fn capacity(&self) -> Capacity {
-        self.packer.capacity(Capacity { batch_size: 500, batches: 8, atomic: false })
+        self.packer.broker_capacity(500)
     }
 
     async fn examine(&self, traffic: &Traffic) -> Vec<Finding> {

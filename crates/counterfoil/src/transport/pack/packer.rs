@@ -58,6 +58,13 @@ impl Packer {
         Capacity { batch_size, atomic: self.is_on(), ..usual }
     }
 
+    /// The capacity of a pipelined connection. Packs need fewer batches to keep it busy, and more memory.
+    #[cfg(any(feature = "nats", feature = "redis"))]
+    pub(crate) fn broker_capacity(&self, batch_size: usize) -> Capacity {
+        let batches = if self.events >= batch_size { 4 } else { 8 };
+        self.capacity(Capacity { batch_size, batches, atomic: false })
+    }
+
     /// Notes that the other side refused a message for its size.
     pub(crate) fn too_large(&self, parcel: &Parcel<'_>) {
         if let Parcel::Pack { body, .. } = parcel {

@@ -133,7 +133,7 @@ impl Destination for RedisDestination {
     }
 
     fn capacity(&self) -> Capacity {
-        self.packer.capacity(Capacity { batch_size: 250, batches: 8, atomic: false })
+        self.packer.broker_capacity(250)
     }
 
     async fn examine(&self, traffic: &Traffic) -> Vec<Finding> {
