@@ -46,10 +46,13 @@ pub(super) async fn run(runs: u32) -> Result<Figures> {
     for _ in 0..runs {
         for (case, plain, watched) in &cases {
             for clients in [1, 16] {
-                let (plain, ours) = (
-                    pgbench(&rig, plain, clients, 3).await?,
-                    pgbench(&rig, watched, clients, 3).await?,
-                );
+                // In a balanced order, because the disk's speed drifts.
+                let mut rates = [0.0; 2];
+                for is_ours in [false, true, true, false] {
+                    let update = if is_ours { watched } else { plain };
+                    rates[usize::from(is_ours)] += pgbench(&rig, update, clients, 3).await? / 2.0;
+                }
+                let [plain, ours] = rates;
                 figures.add(format!("{clients} clients, {case}, watched, commits/s"), ours);
                 figures.add(
                     format!("{clients} clients, {case}, watched / plain trigger"),

@@ -211,46 +211,62 @@ fn on_row(plan: &Plan, event: &str, json: &str) -> String {
     let has_actor =
         if plan.require_actor { r" AND actor OPERATOR(pg_catalog.~) E'\\S'" } else { "" };
     // What `record_change` would do for the usual change, without its cost.
-    let usual = format!(
-        "IF counterfoil.context('context') IS NOT NULL THEN
-    actor := counterfoil.context('actor');
-    tenant := counterfoil.context('tenant');
-    correlation_id := counterfoil.context('correlation_id');
-    traceparent := counterfoil.context('traceparent');
-    context_bytes := CASE WHEN counterfoil.context('more_context') IS NULL
-                          THEN pg_catalog.octet_length(pg_catalog.concat(actor, tenant, correlation_id, traceparent)) END;
-  END IF;
-  IF {small} AND context_bytes OPERATOR(pg_catalog.<=) 4096{has_actor} THEN
-    batch := counterfoil.batch('');
+    let insert = |context: &str, context_bytes: &str| {
+        format!(
+            "batch := counterfoil.batch('');
     seq := pg_catalog.nextval('counterfoil.event_seq');
     at_us := counterfoil.clock();
     IF seq OPERATOR(pg_catalog.<=) 1000000 THEN seq := counterfoil.restart_seq(); END IF;
-    INSERT INTO counterfoil.events (seq, staged_us, occurred_us, size, topic, id, type, entity,
-                                    actor, tenant, correlation_id, traceparent, data)
-    VALUES (seq, at_us, at_us, pg_catalog.octet_length(body) OPERATOR(pg_catalog.+) context_bytes OPERATOR(pg_catalog.+) 200,
-            {topic}, pg_catalog.concat(batch, ':', seq), '{type}', {entity}, actor, tenant, correlation_id, traceparent,
-            pg_catalog.concat('{{\"batch\":\"', batch, '\",', body, '}}'));
-  ELS"
-    );
+    INSERT INTO counterfoil.events (seq, staged_us, occurred_us, size, topic, id, type, entity, data{context})
+    VALUES (seq, at_us, at_us, pg_catalog.octet_length(body) OPERATOR(pg_catalog.+) 200{context_bytes}, {topic},
+            pg_catalog.concat(batch, ':', seq), '{type}', {entity},
+            pg_catalog.concat('{{\"batch\":\"', batch, '\",', body, '}}'){context});
+    RETURN NULL;"
+        )
+    };
+    let mut usual = String::new();
+    if plan.receipts.is_none() && !plan.require_actor {
+        usual += &format!(
+            "IF counterfoil.context('context') IS NULL AND {small} THEN\n    {}\n  END IF;\n  ",
+            insert("", "")
+        );
+    }
+    if plan.receipts.is_none() {
+        usual += &format!(
+            "actor := counterfoil.context('actor');
+  tenant := counterfoil.context('tenant');
+  correlation_id := counterfoil.context('correlation_id');
+  traceparent := counterfoil.context('traceparent');
+  context_bytes := pg_catalog.octet_length(pg_catalog.concat(actor, tenant, correlation_id, traceparent));
+  IF {small} AND context_bytes OPERATOR(pg_catalog.<=) 4096{has_actor}
+     AND counterfoil.context('more_context') IS NULL THEN
+    {}
+  END IF;
+  ",
+            insert(
+                ", actor, tenant, correlation_id, traceparent",
+                " OPERATOR(pg_catalog.+) context_bytes"
+            ),
+        );
+    }
     format!(
         "DECLARE
   was pg_catalog.text; is_now pg_catalog.text; body pg_catalog.text; batch pg_catalog.text; seq bigint; at_us bigint;
   actor pg_catalog.text; tenant pg_catalog.text; correlation_id pg_catalog.text; traceparent pg_catalog.text;
-  context_bytes integer := 0;
+  context_bytes integer;
 BEGIN
   BEGIN
     {describe}
   EXCEPTION WHEN OTHERS THEN
     -- An ALTER TABLE has broken a statement, or a value is too large for JSON.
   END;
-  {}IF {small} THEN
+  {usual}IF {small} THEN
     body := counterfoil.record_change('{type}', {entity}, body, {topic}, {}, {});
   ELSE
     PERFORM counterfoil.capture_row({json}, '{type}', TG_RELID, OLD, NEW);
   END IF;
   RETURN NULL;
 END",
-        if plan.receipts.is_none() { &usual } else { "" },
         literal(plan.receipts.as_ref()),
         plan.require_actor,
     )
